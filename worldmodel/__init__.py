@@ -1,0 +1,27 @@
+"""Model-based reinforcement learning: `train`, `evaluate` and `load`."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from worldmodel.errors import RunError, UserError
+
+if TYPE_CHECKING:
+    from worldmodel.training.saved import evaluate, load
+    from worldmodel.training.trainer import train
+
+__all__ = ["RunError", "UserError", "evaluate", "load", "train"]
+
+# In a checkout, agents/ and configs/ lie beside this package; in a wheel, inside it.
+_package = Path(__file__).parent
+if not (_package / "agents").is_dir():
+    __path__.append(str(_package.parent))
+
+_MODULES = {"train": "trainer", "evaluate": "saved", "load": "saved"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on use, so that `--help` and simulator workers do not wait for torch.
+    if name not in _MODULES:
+        raise AttributeError(f"module 'worldmodel' has no attribute {name!r}")
+    return getattr(import_module(f"worldmodel.training.{_MODULES[name]}"), name)

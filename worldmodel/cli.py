@@ -1,0 +1,79 @@
+"""The command line: a thin skin on the Python API."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import worldmodel
+from worldmodel.config.layers import check
+from worldmodel.config.parsing import parse
+from worldmodel.console import say
+from worldmodel.errors import RunError, UserError
+
+app = typer.Typer(
+    help="Model-based reinforcement learning: a PlaNet world model with a SAC head.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+# Lets `--key=value`, which W&B sweeps write, through as a setting.
+_TAKES_SETTINGS = {"ignore_unknown_options": True}
+
+
+@app.command(context_settings=_TAKES_SETTINGS)
+def train(
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILE.yaml ...] [key=value ...]")
+    ] = None,
+) -> None:
+    """Train an agent.
+
+    For example: worldmodel train env=dmc:walker-walk env.obs=pixels steps=1e5 logdir=runs/walk
+    """
+    user = parse(settings or [])
+    check(user)  # before torch is imported, so that a typo is answered at once
+    result = worldmodel.train(user)
+    print(f"Final {result.evaluation} at step {result.env_step:,}")
+    for kind, path in result.files.items():
+        print(f"  {kind}: {path}")
+
+
+@app.command("eval", context_settings=_TAKES_SETTINGS)
+def evaluate(
+    path: Annotated[Path, typer.Argument(metavar="RUN_OR_CHECKPOINT")],
+    settings: Annotated[list[str] | None, typer.Argument(metavar="[key=value ...]")] = None,
+    episodes: Annotated[int | None, typer.Option(help="Default: the run's eval.episodes.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: the run's seed.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    video: Annotated[Path | None, typer.Option(help="Film an episode, as .gif or .mp4.")] = None,
+) -> None:
+    """Score a trained agent."""
+    with redirect_stdout(sys.stderr):  # an environment that prints must not spoil the JSON
+        result = worldmodel.evaluate(
+            path, *settings or [], episodes=episodes, seed=seed, video=video
+        )
+    print(json.dumps(result.as_dict()) if as_json else f"Mean {result}")
+
+
+@app.command()
+def doctor() -> None:
+    """Check the device, precision, compiler, renderer and W&B, and name the fix for each fault."""
+    from worldmodel.doctor import examine
+
+    for finding in examine():
+        print(finding)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # As with `python -m`, my_module in gym:my_module:ID may be in the current folder.
+    sys.path.append(str(Path.cwd()))
+    try:
+        app(arguments, prog_name="worldmodel")
+    except (UserError, RunError) as error:
+        say(f"Error: {error}")
+        sys.exit(2 if isinstance(error, UserError) else 1)

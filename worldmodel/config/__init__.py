@@ -1,0 +1,1 @@
+"""Settings: their schema, how users write them, and how they are layered."""

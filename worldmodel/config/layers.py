@@ -1,0 +1,60 @@
+"""Layering: defaults, agent, environment, preset, then whatever the user set.
+
+A shipped layer is a list of rules. A rule's `set` applies when all of its `when` match the run.
+"""
+
+from fnmatch import fnmatchcase
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from worldmodel.config.parsing import Flat, flatten, nest, read_yaml
+from worldmodel.config.schema import Config, validate
+from worldmodel.errors import unknown
+
+_CONFIGS = Path(str(resources.files("worldmodel.configs")))
+
+
+def check(user: Flat) -> Config:
+    """The user's settings over the plain defaults: enough to find most mistakes early."""
+    config = validate(Config, nest({"agent.name": Config().agent["name"]} | user))
+    agent_class_path(config.agent["name"])
+    return config
+
+
+def resolve(user: Flat, preset: str, images: bool = False) -> Config:
+    """Apply every layer. `images` says whether the agent will see any."""
+    chosen = check(user)
+    agent = chosen.agent["name"]
+    facts = {"agent": agent, "env": chosen.env.name, "obs": chosen.env.obs, "images": images}
+    rules = [] if ":" in agent else [*_shipped("agents")[agent]["rules"]]
+    for layer in _shipped("envs").values():
+        rules += layer["rules"]
+    rules += _shipped("presets")[preset]["rules"]
+
+    flat: Flat = {"agent.name": agent}
+    for rule in rules:
+        if all(_matches(facts[fact], wanted) for fact, wanted in rule.get("when", {}).items()):
+            flat |= flatten(rule["set"])
+    return validate(Config, nest(flat | user | {"preset": preset}))
+
+
+def agent_class_path(name: Any) -> str:
+    """`module:Class` for a shipped agent's name, or for the user's own."""
+    if isinstance(name, str) and ":" in name:
+        return name
+    agents = _shipped("agents")
+    if str(name) not in agents:
+        raise unknown("agent", str(name), agents)
+    return agents[name]["class"]
+
+
+def _matches(fact: object, wanted: object) -> bool:
+    patterns = wanted if isinstance(wanted, list) else [wanted]
+    return any(fnmatchcase(str(fact), str(pattern)) for pattern in patterns)
+
+
+@cache
+def _shipped(kind: str) -> dict[str, Any]:
+    return {path.stem: read_yaml(path) for path in sorted((_CONFIGS / kind).glob("*.yaml"))}

@@ -1,0 +1,99 @@
+"""Files, `key=value` words and keyword arguments, read into one flat {dotted key: value} form."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from worldmodel.config.schema import CONFIG_FORMAT
+from worldmodel.errors import UserError, check_format
+
+Flat = dict[str, Any]
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+MAX_FILE_BYTES = 2**20
+_SHORTHAND = {"agent": "agent.name", "env": "env.name"}
+# Names that may look like numbers: logdir=007 must not become 7.
+_TEXT_KEYS = {"logdir", "wandb.project", "wandb.entity", "wandb.group"}
+
+
+def parse(sources: Iterable[Source]) -> Flat:
+    """Merge the user's settings. Files come first, so that words and mappings override them."""
+    from_files: Flat = {}
+    direct: Flat = {}
+    for source in sources:
+        if isinstance(source, Mapping):
+            direct |= flatten(source)
+        elif isinstance(source, str) and "=" in source and not os.path.isfile(source):  # noqa: PTH113
+            direct |= _parse_word(source)
+        else:
+            from_files |= _parse_file(Path(source))
+    return from_files | direct
+
+
+def read_yaml(path: Path) -> Any:
+    """Read YAML in which 1e5 is a number, a duplicate key an error and ${...} plain text."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{path} is over 1 MiB, which is too large for a settings file.")
+        return OmegaConf.to_container(OmegaConf.load(path))
+    except FileNotFoundError:
+        raise UserError(f"'{path}' is neither a settings file nor a key=value pair.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise UserError(f"Cannot read {path}: {error}") from None
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Flat:
+    flat: Flat = {}
+    for name, value in values.items():
+        key = f"{prefix}{name}"
+        # An environment's own arguments are passed on whole.
+        if isinstance(value, Mapping) and not key.startswith("env.kwargs."):
+            entries = flatten(value, f"{key}.")
+        else:
+            entries = {_SHORTHAND.get(key, key): str(value) if isinstance(value, Path) else value}
+        if repeated := entries.keys() & flat.keys():
+            raise UserError(f"'{min(repeated)}' is set twice. Keep one.")
+        flat |= entries
+    return flat
+
+
+def nest(flat: Flat) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        *groups, name = key.split(".")
+        node = nested
+        for group in groups:
+            node = node.setdefault(group, {})
+            if not isinstance(node, dict):
+                raise UserError(f"Cannot set '{key}': '{group}' is also set to {node!r}.")
+        node[name] = value
+    return nested
+
+
+def _parse_file(path: Path) -> Flat:
+    values = read_yaml(path)
+    if not isinstance(values, dict) or any("=" in str(key) for key in values):
+        raise UserError(f"{path} must hold `key: value` lines.")
+    if isinstance(values.get("format"), int):
+        check_format(values["format"], CONFIG_FORMAT, path)
+    return flatten(values)
+
+
+def _parse_word(word: str) -> Flat:
+    key, text = word.removeprefix("--").split("=", 1)
+    if text in ("None", "null"):  # W&B sweeps write None
+        return flatten({key: None})
+    if key in _TEXT_KEYS:
+        return {key: text}
+    try:
+        parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
+    except (yaml.YAMLError, OmegaConfBaseException):
+        raise UserError(f"Cannot read the value in '{word}'. Write lists as [a,b].") from None
+    return flatten({key: parsed["value"]})

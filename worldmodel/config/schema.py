@@ -1,0 +1,104 @@
+"""The settings of a run. Each agent declares its own, under `agent.*`."""
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
+
+from worldmodel.errors import UserError, unknown
+from worldmodel.settings import Settings
+
+CONFIG_FORMAT = 1
+S = TypeVar("S", bound=Settings)
+
+
+class EnvSettings(Settings):
+    name: str = "dmc:cartpole-swingup"
+    obs: Literal["state", "pixels", "both"] | None = None
+    action_repeat: PositiveInt = 1
+    time_limit: PositiveInt | None = None
+    image_size: Annotated[int, Field(ge=8, le=1024)] = 64
+    render: Literal["fast", "standard"] = "fast"
+    camera: NonNegativeInt | str | None = None
+    count: Annotated[int, Field(ge=1, le=4096)] = 1
+    workers: NonNegativeInt | None = None
+    steps_past_termination: NonNegativeInt = 0
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+
+
+class EvalSettings(Settings):
+    every: PositiveInt = 10_000
+    episodes: PositiveInt = 10
+
+
+class CheckpointSettings(Settings):
+    every: PositiveInt = 50_000
+
+
+class LogSettings(Settings):
+    every: PositiveInt = 1_000
+
+
+class WandbSettings(Settings):
+    project: str | None = None
+    entity: str | None = None
+    group: str | None = None
+    mode: Literal["online", "offline", "disabled"] | None = None
+
+
+class Config(Settings):
+    format: PositiveInt = CONFIG_FORMAT
+    agent: dict[str, Any] = Field(default_factory=lambda: {"name": "planet_sac"})
+    env: EnvSettings = EnvSettings()
+    steps: PositiveInt = 100_000
+    preset: Literal["debug", "cpu", "gpu", "paper"] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    logdir: str | None = None
+    device: str = "auto"
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: Literal["auto"] | bool = "auto"
+    cuda_graphs: bool = True
+    eval: EvalSettings = EvalSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    log: LogSettings = LogSettings()
+    wandb: WandbSettings = WandbSettings()
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+            raise ValueError("use auto, cpu, cuda or cuda:N")
+        return device
+
+
+def validate(schema: type[S], values: dict[str, Any], prefix: str = "") -> S:
+    """Build settings, or raise a `UserError` that names the first bad key."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+    key = prefix + ".".join(map(str, problem["loc"]))
+    keys = _keys(schema, prefix)
+    if problem["type"] == "extra_forbidden":
+        value = problem["input"]
+        while isinstance(value, dict) and value:  # name the key as the user typed it
+            name, value = next(iter(value.items()))
+            key += f".{name}"
+        raise unknown("setting", key, keys)
+    if problem["type"] == "model_type":
+        members = [name for name in keys if name.startswith(f"{key}.")]
+        raise UserError(f"'{key}' is a group of settings. Set one of: {', '.join(members)}.")
+    key = next((name for name in keys if key.startswith(f"{name}.")), key)
+    reason = problem["msg"].removeprefix("Value error, ")
+    raise UserError(f"Invalid {key}={problem['input']!r}: {reason}.")
+
+
+def _keys(schema: type[BaseModel], prefix: str) -> list[str]:
+    keys = []
+    for name, field in schema.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            keys += _keys(type(field.default), f"{prefix}{name}.")
+        else:
+            keys.append(prefix + name)
+    return keys

@@ -1,0 +1,1 @@
+"""The step record, replay and episode files."""

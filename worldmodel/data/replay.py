@@ -1,0 +1,72 @@
+"""A fixed-capacity store of steps that samples sequences with a few tensor operations."""
+
+import torch
+from torch import Tensor
+
+from worldmodel.data.steps import Spaces, Steps
+
+
+class Replay:
+    """One ring of steps per environment (a lane), with episodes laid end to end.
+
+    A sequence may run across episodes, and from a lane's newest step round to its oldest;
+    `is_first` marks each such break. So every stored step is equally likely at every position
+    of a sequence: short episodes and terminal steps are sampled as often as anything else.
+    """
+
+    def __init__(self, spaces: Spaces, capacity: int, lanes: int, device: torch.device) -> None:
+        self.device = device
+        self._lane_size = max(2, capacity // lanes)
+        self._fields = {}
+        for key, blank in spaces.blank_step().items():
+            like = torch.from_numpy(blank)
+            self._fields[key] = like.new_empty(
+                (lanes * self._lane_size, *like.shape), device=device
+            )
+        # A lane holds steps [oldest, end) of all that it was ever given.
+        self._oldest = [0] * lanes
+        self._end = [0] * lanes
+        # The same on the device, changed in place so that a captured graph sees new steps.
+        self._bounds = torch.zeros((2, lanes), dtype=torch.int64, device=device)
+
+    def __len__(self) -> int:
+        return sum(self._end) - sum(self._oldest)
+
+    def append(self, lane: int, steps: Steps) -> None:
+        """Add consecutive steps, overwriting the lane's oldest once it is full."""
+        count = len(steps["reward"])
+        end = self._end[lane] + count
+        kept = min(count, self._lane_size)
+        rows = self._rows(lane, torch.arange(end - kept, end, device=self.device))
+        for key, field in self._fields.items():
+            field[rows] = torch.from_numpy(steps[key][-kept:]).to(self.device)
+        self._set_bounds(lane, max(self._oldest[lane], end - self._lane_size), end)
+
+    def retract(self, lane: int, count: int) -> None:
+        """Forget the lane's newest steps."""
+        oldest = self._oldest[lane]
+        self._set_bounds(lane, oldest, max(oldest, self._end[lane] - count))
+
+    def sample(self, batch: int, length: int) -> dict[str, Tensor]:
+        """Sequences with fields of shape (length, batch, ...), without a host sync."""
+        oldest, end = self._bounds
+        sizes = end - oldest
+        totals = sizes.cumsum(0)
+        pick = torch.randint(2**62, (batch,), device=self.device) % totals[-1]
+        lane = torch.searchsorted(totals, pick, right=True)
+        offsets = torch.arange(length, device=self.device)[:, None]
+        age = (pick - totals[lane] + offsets) % sizes[lane]  # (length, batch); 0 is the oldest
+        rows = self._rows(lane, oldest[lane] + age).flatten()
+        sequences = {
+            key: field.index_select(0, rows).unflatten(0, (length, batch))
+            for key, field in self._fields.items()
+        }
+        sequences["is_first"] |= age == 0
+        return sequences
+
+    def _rows(self, lane: int | Tensor, position: Tensor) -> Tensor:
+        return position % self._lane_size + lane * self._lane_size
+
+    def _set_bounds(self, lane: int, oldest: int, end: int) -> None:
+        self._oldest[lane], self._end[lane] = oldest, end
+        self._bounds[:, lane] = torch.tensor([oldest, end], device=self.device)

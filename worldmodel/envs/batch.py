@@ -1,0 +1,67 @@
+"""`env.count` copies stepped as one batch. The steps are the same wherever the copies run."""
+
+from itertools import pairwise
+from time import perf_counter
+
+import numpy as np
+
+from worldmodel.config.schema import EnvSettings
+from worldmodel.data.steps import Steps, stack
+from worldmodel.envs.env import Env, Report, Seeds
+from worldmodel.envs.group import LocalGroup, WorkerGroup
+from worldmodel.errors import UserError
+from worldmodel.machine import usable_cores
+
+TRAINING_STREAM, EVALUATION_STREAM = 0, 1
+# A worker pays once its share of a batch takes several times as long as a trip through the pipe.
+_MIN_SECONDS_PER_WORKER = 1e-3
+
+
+class EnvBatch:
+    def __init__(self, settings: EnvSettings, seed: int) -> None:
+        self.count = count = settings.count
+        seeds = [Seeds(seed, TRAINING_STREAM, copy, count) for copy in range(count)]
+        first = Env(settings, seeds[0])
+        self.spaces = first.spaces
+        self.workers = _count_workers(first)
+        first.restart(seeds[0])
+
+        # This process takes the first share, and steps it while the workers step theirs.
+        edges = np.ceil(np.linspace(0, count, self.workers + 2)).astype(int)
+        self._shares = [slice(start, end) for start, end in pairwise(edges)]
+        workers = [WorkerGroup(settings, seeds[share]) for share in self._shares[1:]]
+        others = [Env(settings, copy) for copy in seeds[1 : edges[1]]]
+        self._groups: list[LocalGroup | WorkerGroup] = [LocalGroup([first, *others]), *workers]
+
+    def start(self) -> tuple[Steps, list[Report]]:
+        return self.step(np.array([self.spaces.blank_action()] * self.count))
+
+    def step(self, actions: np.ndarray) -> tuple[Steps, list[Report]]:
+        for group, share in zip(self._groups, self._shares, strict=True):
+            group.send(actions[share])
+        results = [result for group in self._groups for result in group.receive()]
+        return stack([step for step, _ in results]), [report for _, report in results]
+
+    def close(self) -> None:
+        for group in self._groups:
+            group.close()
+
+
+def _count_workers(env: Env) -> int:
+    settings = env.settings
+    if settings.workers is not None:
+        if settings.workers and not env.simulator.portable:
+            raise UserError(
+                f"A worker process cannot find {settings.name}. "
+                "Write gym:my_module:ID, or set env.workers=0."
+            )
+        return min(settings.workers, settings.count - 1)
+    if settings.count == 1 or not env.simulator.portable:
+        return 0
+    seconds = []
+    for _ in range(9):
+        start = perf_counter()
+        env.step(env.spaces.blank_action())
+        seconds.append(perf_counter() - start)
+    worthwhile = int(settings.count * np.median(seconds) / _MIN_SECONDS_PER_WORKER)
+    return max(0, min(worthwhile, settings.count, usable_cores()) - 1)

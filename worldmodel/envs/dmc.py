@@ -1,0 +1,74 @@
+"""The dm_control suite."""
+
+import math
+
+import numpy as np
+
+from worldmodel.config.schema import EnvSettings
+from worldmodel.envs import gl
+from worldmodel.envs.simulator import Outcome, to_bounds
+from worldmodel.errors import UserError, unknown
+
+# Pictures come from `Camera`, so dm_control needs no GL of its own and state runs need none at all.
+with gl.disabled():
+    from dm_control import suite
+
+from worldmodel.envs.camera import Camera
+
+_UNLIMITED = 1e9  # MuJoCo's bound for an actuator with no range is 1e10
+
+
+class DmControl:
+    discrete = False
+    portable = True
+
+    def __init__(self, name: str, settings: EnvSettings) -> None:
+        tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
+        if name not in tasks:
+            raise unknown("dm_control task", name, tasks)
+        if settings.steps_past_termination:
+            raise UserError(
+                "dm_control resets when stepped past its end. Set env.steps_past_termination=0."
+            )
+        # lqr draws its model on loading: every copy must get the same one.
+        arguments = {"random": 0} | settings.kwargs
+        if settings.time_limit is not None:
+            arguments["time_limit"] = math.inf
+        try:
+            self._env = suite.load(*tasks[name], task_kwargs=arguments)
+        except TypeError as error:
+            raise UserError(f"dmc:{name} does not take these env.kwargs: {error}") from None
+        physics = self._env.physics
+        # quadruped-escape uploads its terrain to `physics.contexts`, unless there are none.
+        physics.__class__ = type("Physics", (type(physics),), {"contexts": None})
+
+        spec = self._env.action_spec()
+        self._low = np.where(spec.minimum < -_UNLIMITED, -1.0, spec.minimum)
+        self._high = np.where(spec.maximum > _UNLIMITED, 1.0, spec.maximum)
+        self.action_size = len(self._low)
+        self.seconds_per_step = self._env.control_timestep()
+        camera = 0 if settings.camera is None and physics.model.ncam else settings.camera
+        self._camera = Camera(
+            physics.model.ptr, physics.data.ptr, camera, settings.render == "fast"
+        )
+
+    def reset(self, seed: int) -> None:
+        self._env.task.random.seed(seed)
+        self._observation = self._env.reset().observation
+        self._camera.refresh_terrain()
+
+    def step(self, action: np.ndarray) -> Outcome:
+        result = self._env.step(to_bounds(action, self._low, self._high))
+        self._observation = result.observation
+        terminated = result.last() and result.discount == 0
+        return Outcome(float(result.reward), terminated, result.last() and not terminated)
+
+    def observe(self) -> dict[str, np.ndarray]:
+        parts = list(self._observation.values())
+        return {"state": np.concatenate(parts, axis=None, dtype=np.float32)}
+
+    def render(self, size: int) -> np.ndarray:
+        return self._camera.render(size)
+
+    def close(self) -> None:
+        self._camera.close()

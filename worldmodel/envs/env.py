@@ -1,0 +1,180 @@
+"""One environment as agents see it: action repeat, time limit, termination and resets."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+
+from worldmodel.config.schema import EnvSettings
+from worldmodel.data.steps import Spaces, Steps
+from worldmodel.envs.simulator import Outcome, Simulator
+from worldmodel.errors import RunError, UserError
+
+# So that evaluating a task that never ends does not hang. `env.time_limit` replaces it.
+DEFAULT_TIME_LIMIT = 100_000
+MAX_FAILURES_IN_A_ROW = 3
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """Names a copy's episodes: numbers `copy`, `copy + copies`, ... of one random stream."""
+
+    seed: int
+    stream: int
+    copy: int = 0
+    copies: int = 1
+
+    def __iter__(self) -> Iterator[int]:
+        for episode in itertools.count(self.copy, self.copies):
+            sequence = np.random.SeedSequence(self.seed, spawn_key=(self.stream, episode))
+            yield int(sequence.generate_state(1)[0])
+
+
+@dataclass
+class Score:
+    """An episode's result. `length` is in simulator steps; steps past termination are in neither."""
+
+    total_reward: float = 0.0
+    length: int = 0
+    success: bool | None = None
+
+
+@dataclass
+class Report:
+    """What a step cost, and what it concluded."""
+
+    env_steps: int = 0
+    simulation_seconds: float = 0.0
+    rendering_seconds: float = 0.0
+    score: Score | None = None
+    failure: str | None = None
+
+
+def make_simulator(settings: EnvSettings) -> Simulator:
+    family, _, name = settings.name.partition(":")
+    if family == "dmc":
+        from worldmodel.envs.dmc import DmControl
+
+        return DmControl(name, settings)
+    if family == "gym":
+        from worldmodel.envs.gym import Gym
+
+        return Gym(name, settings)
+    raise UserError(
+        f"Unknown environment '{settings.name}'. Write dmc:DOMAIN-TASK, gym:ID or gym:my_module:ID."
+    )
+
+
+class Env:
+    """The step after an `is_last` one ignores its action and starts the next episode.
+
+    If the simulator fails, the next episode starts at once, so the broken one has no last step.
+    """
+
+    def __init__(self, settings: EnvSettings, seeds: Seeds) -> None:
+        self.settings = settings
+        self.simulator = simulator = make_simulator(settings)
+        self._failures = 0
+        self.restart(seeds)
+        simulator.reset(0)
+        # This also draws one frame, so that a rendering fault shows before anything is written.
+        shapes = {key: value.shape for key, value in self._observe(Report()).items()}
+        self.spaces = Spaces(shapes, simulator.action_size, simulator.discrete)
+        self._blank = self.spaces.blank_step()
+
+    def restart(self, seeds: Seeds) -> None:
+        """Make the next step the first of `seeds`' first episode."""
+        self._seeds = iter(seeds)
+        self._ended = True
+
+    def step(self, action: np.ndarray) -> tuple[Steps, Report]:
+        report, start = Report(), perf_counter()
+        while True:
+            try:
+                step = self._reset(report) if self._ended else self._advance(action, report)
+                break
+            except Exception as error:
+                self._fail(error, report)
+        report.simulation_seconds = perf_counter() - start - report.rendering_seconds
+        return step, report
+
+    def close(self) -> None:
+        self.simulator.close()
+
+    def _reset(self, report: Report) -> Steps:
+        self.simulator.reset(next(self._seeds))
+        self._score = Score()
+        self._ended = self._terminated = False
+        self._extra_steps = self.settings.steps_past_termination
+        return self._blank | self._observe(report) | {"is_first": np.array(True)}
+
+    def _advance(self, action: np.ndarray, report: Report) -> Steps:
+        past_terminal = self._terminated
+        if past_terminal:
+            reward, timed_out = self._simulate(action, report).reward, False
+            self._extra_steps -= 1
+        else:
+            reward, timed_out = self._repeat(action, report)
+        observation = self._observe(report)
+        # A task that terminates on its very last step has still terminated.
+        self._ended = self._extra_steps == 0 if self._terminated else timed_out
+        if self._ended:
+            report.score, self._failures = self._score, 0
+        return observation | {
+            "action": np.array(action, self._blank["action"].dtype),
+            "reward": np.array(reward, np.float32),
+            "is_first": np.array(False),
+            "is_last": np.array(self._ended),
+            "is_terminal": np.array(self._terminated and not past_terminal),
+            "is_past_terminal": np.array(past_terminal),
+        }
+
+    def _repeat(self, action: np.ndarray, report: Report) -> tuple[float, bool]:
+        score, reward = self._score, 0.0
+        limit = self.settings.time_limit or DEFAULT_TIME_LIMIT
+        for _ in range(self.settings.action_repeat):
+            outcome = self._simulate(action, report)
+            reward += outcome.reward
+            score.length += 1
+            if outcome.success is not None:
+                score.success = outcome.success
+            self._terminated = outcome.terminated
+            timed_out = outcome.truncated or score.length >= limit
+            if self._terminated or timed_out:
+                break
+        score.total_reward += reward
+        return reward, timed_out
+
+    def _simulate(self, action: np.ndarray, report: Report) -> Outcome:
+        report.env_steps += 1
+        outcome = self.simulator.step(action)
+        if not math.isfinite(outcome.reward):
+            raise FloatingPointError(f"the reward is {outcome.reward}")
+        return outcome
+
+    def _observe(self, report: Report) -> Steps:
+        observation, wanted = self.simulator.observe(), self.settings.obs
+        if wanted in ("state", "both") and "state" not in observation:
+            raise UserError(f"{self.settings.name} has only images. Set env.obs=pixels.")
+        if "state" in observation and not np.isfinite(observation["state"]).all():
+            raise FloatingPointError("the observation holds NaN or infinity")
+        if wanted in ("pixels", "both") and "image" not in observation:
+            start = perf_counter()
+            observation["image"] = self.simulator.render(self.settings.image_size)
+            report.rendering_seconds += perf_counter() - start
+        if wanted == "state":
+            return {"state": observation["state"]}
+        return {"image": observation["image"]} if wanted == "pixels" else observation
+
+    def _fail(self, error: Exception, report: Report) -> None:
+        report.failure = f"{type(error).__name__}: {error}"
+        self._ended = True
+        self._failures += 1
+        if self._failures >= MAX_FAILURES_IN_A_ROW:
+            raise RunError(
+                f"{self.settings.name} failed in {self._failures} episodes in a row, "
+                f"last with {report.failure}"
+            ) from error

@@ -1,0 +1,127 @@
+"""Gymnasium: classic control, MuJoCo and the user's own environments."""
+
+import os
+import sys
+import warnings
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from worldmodel.config.schema import EnvSettings
+from worldmodel.envs import gl
+from worldmodel.envs.gym_spaces import resize, split_observation
+from worldmodel.envs.simulator import Outcome, to_bounds
+from worldmodel.errors import UserError
+
+if TYPE_CHECKING:
+    from worldmodel.envs.camera import Camera
+
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # it would go to stdout
+if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame complains of having no screen
+
+
+class Gym:
+    def __init__(self, name: str, settings: EnvSettings) -> None:
+        self._name, self._settings = name, settings
+        self._env = _make(name, settings)
+        task: Any = self._env.unwrapped
+        self.portable = ":" in name or type(task).__module__.startswith("gymnasium.")
+        self.seconds_per_step = 1 / (task.metadata.get("render_fps") or 30)
+
+        self._actions = actions = self._env.action_space
+        self.discrete = isinstance(actions, spaces.Discrete)
+        if isinstance(actions, spaces.Discrete):
+            self.action_size = int(actions.n)
+        elif not isinstance(actions, spaces.Box) or not np.issubdtype(actions.dtype, np.floating):
+            raise UserError(f"gym:{name} has actions {actions}. Use Discrete or a Box of floats.")
+        elif not actions.is_bounded():
+            raise UserError(f"gym:{name} has unbounded actions. Give its Box finite bounds.")
+        else:
+            self.action_size = actions.low.size
+
+        mujoco_module = sys.modules.get("gymnasium.envs.mujoco.mujoco_env")
+        self._physics = (
+            task if mujoco_module and isinstance(task, mujoco_module.MujocoEnv) else None
+        )
+        self._camera = _mujoco_camera(task, settings) if self._physics else None
+
+    def reset(self, seed: int) -> None:
+        self._observation, _ = self._env.reset(seed=seed)
+
+    def step(self, action: np.ndarray) -> Outcome:
+        space: Any = self._actions
+        if self.discrete:
+            native: Any = int(action) + int(space.start)
+        else:
+            native = to_bounds(action, space.low, space.high).astype(space.dtype)
+        self._observation, reward, terminated, truncated, info = self._env.step(native)
+        if self._physics and _diverged(self._physics):
+            raise FloatingPointError("the MuJoCo simulation became unstable")
+        success = bool(info["is_success"]) if "is_success" in info else None
+        return Outcome(np.asarray(reward, float).item(), bool(terminated), bool(truncated), success)
+
+    def observe(self) -> dict[str, np.ndarray]:
+        space = self._env.observation_space
+        return split_observation(space, self._observation, self._settings.image_size)
+
+    def render(self, size: int) -> np.ndarray:
+        if self._camera:
+            return self._camera.render(size)
+        if self._env.render_mode != "rgb_array":
+            raise gl.CannotRenderError(f"gym:{self._name} has no rgb_array render mode.")
+        return resize(np.asarray(self._env.render(), np.uint8), size)
+
+    def close(self) -> None:
+        if self._camera:
+            self._camera.close()
+        self._env.close()
+
+
+def _make(name: str, settings: EnvSettings) -> gymnasium.Env:
+    gl.load_triton_first()  # importing mujoco loads Mesa when MUJOCO_GL is set
+    if ":" in name:
+        with suppress(gl.CannotRenderError):
+            gl.backend()  # in case the user's module renders with MuJoCo itself
+    if settings.steps_past_termination:
+        warnings.filterwarnings("ignore", message=".*already returned terminated = True")
+    arguments = {"disable_env_checker": True} | settings.kwargs
+    if settings.time_limit is not None:
+        arguments["max_episode_steps"] = -1
+    try:
+        env = gymnasium.make(name, **arguments)
+        if env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
+            env.close()
+            env = gymnasium.make(name, **arguments | {"render_mode": "rgb_array"})
+    except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
+        raise UserError(f"Cannot make gym:{name}: {error}") from error
+    return env
+
+
+def _mujoco_camera(task: Any, settings: EnvSettings) -> "Camera":
+    from worldmodel.envs.camera import Camera
+
+    names = [task.model.camera(index).name for index in range(task.model.ncam)]
+    choices = (
+        settings.camera,
+        task.camera_id,
+        task.camera_name,
+        "track" if "track" in names else None,
+    )
+    which = next((choice for choice in choices if choice is not None), None)
+    camera = Camera(task.model, task.data, which, settings.render == "fast")
+    for name, value in (task.mujoco_renderer.default_cam_config or {}).items():
+        setattr(camera.view, name, value)
+    return camera
+
+
+def _diverged(task: Any) -> bool:
+    """MuJoCo answers a blow-up by resetting itself and counting a warning, not by raising."""
+    import mujoco
+
+    kinds = mujoco.mjtWarning
+    counts = task.data.warning.number
+    return bool(counts[int(kinds.mjWARN_BADQPOS) : int(kinds.mjWARN_BADQACC) + 1].any())

@@ -1,0 +1,28 @@
+"""Errors that are shown to the user without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A mistake in what the user asked for. The message names the cause and the fix."""
+
+
+class RunError(Exception):
+    """A valid run that cannot go on: its loss diverged, or its simulator keeps failing."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    names = sorted(known)
+    nearest = get_close_matches(name, names, n=1)
+    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+    return UserError(f"Unknown {kind} '{name}'. {hint}")
+
+
+def check_format(found: int, supported: int, source: object) -> None:
+    if found > supported:
+        raise UserError(
+            f"{source} has format {found}, but this version reads up to {supported}. "
+            "Upgrade worldmodel."
+        )

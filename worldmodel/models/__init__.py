@@ -1,0 +1,1 @@
+"""Networks and losses. They know tensors only; sequences are (time, batch, ...)."""

@@ -1,0 +1,116 @@
+"""Stacks of unpadded convolutions on channels-last images of any size.
+
+Where kernel equals stride, a layer is a matrix product on patches. Written as one, it runs
+several times faster on a CPU than the equivalent narrow convolution.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch.nn.functional as F
+from einops import rearrange
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from worldmodel.models.networks import Style
+
+
+class Layer(NamedTuple):
+    """`channels` counts those on the coarse side: an encoder's output, a decoder's input."""
+
+    channels: PositiveInt
+    kernel: PositiveInt
+    stride: PositiveInt
+
+
+class Downsample(nn.Module):
+    def __init__(self, inputs: int, layer: Layer) -> None:
+        super().__init__()
+        channels, kernel, stride = layer
+        self._patch = kernel if kernel == stride else None
+        self.map = (
+            nn.Linear(inputs * kernel**2, channels)
+            if self._patch
+            else nn.Conv2d(inputs, channels, kernel, stride)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        if size := self._patch:
+            return self.map(rearrange(images, "n (h y) (w x) c -> n h w (y x c)", y=size, x=size))
+        return self.map(images.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+class Upsample(nn.Module):
+    def __init__(self, layer: Layer, outputs: int) -> None:
+        super().__init__()
+        channels, kernel, stride = layer
+        self._patch = kernel if kernel == stride else None
+        self.map = (
+            nn.Linear(channels, outputs * kernel**2)
+            if self._patch
+            else nn.ConvTranspose2d(channels, outputs, kernel, stride)
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        if size := self._patch:
+            return rearrange(self.map(images), "n h w (y x c) -> n (h y) (w x) c", y=size, x=size)
+        return self.map(images.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+class ImageEncoder(nn.Module):
+    """(n, side, side, channels) to (n, size)."""
+
+    def __init__(self, shape: tuple[int, ...], layers: Sequence[Layer], style: Style) -> None:
+        super().__init__()
+        side, _, channels = shape
+        # Pad until patches tile the image and every kernel fits.
+        self._padding = 0
+        while not (grid := _grid_after(side + self._padding, layers)):
+            self._padding += 1
+        self.layers = nn.Sequential()
+        for layer in layers:
+            self.layers.extend([Downsample(channels, layer), _activation(style)])
+            channels = layer.channels
+        self.size = grid * grid * channels
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self._padding:
+            images = F.pad(images, (0, 0, 0, self._padding, 0, self._padding))
+        return self.layers(images).flatten(1)
+
+
+class ImageDecoder(nn.Module):
+    """(n, inputs) to (n, side, side, channels), through a grid just large enough to cover it."""
+
+    def __init__(
+        self, inputs: int, shape: tuple[int, ...], layers: Sequence[Layer], style: Style
+    ) -> None:
+        super().__init__()
+        self._side = grid = shape[0]
+        for layer in reversed(layers):
+            grid = max(1, math.ceil((grid - layer.kernel) / layer.stride) + 1)
+        self.layers = nn.Sequential(
+            nn.Linear(inputs, grid * grid * layers[0].channels),
+            nn.Unflatten(1, (grid, grid, layers[0].channels)),
+        )
+        for layer, following in zip(layers, [*layers[1:], None], strict=True):
+            self.layers.append(Upsample(layer, following.channels if following else shape[-1]))
+            if following:
+                self.layers.append(_activation(style))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layers(features)[:, : self._side, : self._side]
+
+
+def _activation(style: Style) -> nn.Module:
+    # No layer norm: it would blow an empty patch up to the size of one that holds something.
+    return Style(activation=style.activation, layer_norm=False).nonlinearity(0)
+
+
+def _grid_after(side: int, layers: Sequence[Layer]) -> int | None:
+    for _, kernel, stride in layers:
+        if side < kernel or (kernel == stride and side % stride):
+            return None
+        side = (side - kernel) // stride + 1
+    return side

@@ -1,0 +1,54 @@
+"""Dense building blocks."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from worldmodel.settings import Settings
+
+_ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "elu": nn.ELU, "tanh": nn.Tanh}
+
+
+class Style(Settings):
+    """What follows each hidden layer."""
+
+    activation: Literal["silu", "relu", "elu", "tanh"] = "silu"
+    layer_norm: bool = True
+
+    def nonlinearity(self, width: int) -> nn.Sequential:
+        norm = nn.LayerNorm(width) if self.layer_norm else nn.Identity()
+        return nn.Sequential(norm, _ACTIVATIONS[self.activation]())
+
+
+class Output(nn.Linear):
+    """A last layer that stays in fp32: bf16 cannot tell a value of 100 from one of 100.2."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with torch.autocast("cuda" if inputs.is_cuda else "cpu", enabled=False):
+            return super().forward(inputs.float())
+
+
+def hidden_layers(inputs: int, widths: Sequence[int], style: Style) -> nn.Sequential:
+    layers = nn.Sequential()
+    for width in widths:
+        layers.extend([nn.Linear(inputs, width), style.nonlinearity(width)])
+        inputs = width
+    return layers
+
+
+def mlp(
+    inputs: int, widths: Sequence[int], outputs: int, style: Style, gain: float = 1.0
+) -> nn.Sequential:
+    """`gain` scales the last layer's first weights; near zero, so are the first predictions."""
+    output = Output(widths[-1] if widths else inputs, outputs)
+    with torch.no_grad():
+        output.weight.mul_(gain)
+        output.bias.zero_()
+    return hidden_layers(inputs, widths, style).append(output)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean where `mask` holds, with no data-dependent shape. Zero if it holds nowhere."""
+    return (values * mask).sum() / mask.sum().clamp(min=1)

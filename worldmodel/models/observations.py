@@ -1,0 +1,90 @@
+"""The encoder and decoder, for an image, a state vector or both."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from worldmodel.models.convolutions import ImageDecoder, ImageEncoder, Layer
+from worldmodel.models.networks import Style, hidden_layers, mlp
+from worldmodel.models.scaling import Standardiser
+from worldmodel.settings import Settings
+
+Shapes = Mapping[str, tuple[int, ...]]
+Layers = Annotated[tuple[Layer, ...], Field(min_length=1)]
+
+
+class EncoderSettings(Settings):
+    state: tuple[PositiveInt, ...] = (128,)
+    image: Layers = (Layer(64, 8, 8), Layer(128, 2, 2))
+    image_bits: Annotated[int, Field(ge=1, le=8)] = 8
+
+
+class DecoderSettings(Settings):
+    state: tuple[PositiveInt, ...] = (128,)
+    image: Layers = (Layer(128, 2, 2), Layer(64, 8, 8))
+    image_hidden: tuple[PositiveInt, ...] = (256,)
+
+
+class Encoder(nn.Module):
+    """Observations with any leading axes to embeddings (..., size)."""
+
+    def __init__(self, shapes: Shapes, settings: EncoderSettings, style: Style) -> None:
+        super().__init__()
+        self._bin_width = 2 ** (8 - settings.image_bits)
+        self.statistics = nn.ModuleDict({key: Standardiser(shape) for key, shape in shapes.items()})
+        self.size = 0
+        if "image" in shapes:
+            self.image = ImageEncoder(shapes["image"], settings.image, style)
+            self.size += self.image.size
+        if "state" in shapes:
+            self.state = hidden_layers(shapes["state"][0], settings.state, style)
+            self.size += (*shapes["state"], *settings.state)[-1]
+
+    def track(self, steps: Mapping[str, Tensor]) -> None:
+        for key in self.statistics:
+            self.standardiser(key).track(steps[key])
+
+    def standardiser(self, key: str) -> Standardiser:
+        return getattr(self.statistics, key)
+
+    def standardise(self, steps: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        observations = {key: steps[key] for key in self.statistics}
+        if "image" in observations and (width := self._bin_width) > 1:
+            observations["image"] = observations["image"] // width * width + width // 2
+        return {key: self.statistics[key](value) for key, value in observations.items()}
+
+    def forward(self, steps: Mapping[str, Tensor]) -> Tensor:
+        observations = self.standardise(steps)
+        parts = []
+        if (images := observations.get("image")) is not None:
+            parts.append(self.image(images.flatten(0, -4)).unflatten(0, images.shape[:-3]))
+        if "state" in observations:
+            parts.append(self.state(observations["state"]))
+        return torch.cat(parts, -1)
+
+
+class Decoder(nn.Module):
+    """Features with any leading axes to standardised observations."""
+
+    def __init__(
+        self, inputs: int, shapes: Shapes, settings: DecoderSettings, style: Style
+    ) -> None:
+        super().__init__()
+        self._shapes = dict(shapes)
+        if "image" in shapes:
+            widths = settings.image_hidden
+            self.image = hidden_layers(inputs, widths, style).append(
+                ImageDecoder((inputs, *widths)[-1], shapes["image"], settings.image, style)
+            )
+        if "state" in shapes:
+            self.state = mlp(inputs, settings.state, shapes["state"][0], style)
+
+    def forward(self, features: Tensor) -> dict[str, Tensor]:
+        rows = features.flatten(0, -2)
+        return {
+            key: getattr(self, key)(rows).float().unflatten(0, features.shape[:-1])
+            for key in self._shapes
+        }

@@ -1,0 +1,109 @@
+"""PlaNet's recurrent state-space model (Hafner et al., arXiv 1811.04551)."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from worldmodel.models.distributions import action_vector
+from worldmodel.models.networks import Output, Style, mlp
+from worldmodel.settings import Settings
+
+
+class RssmSettings(Settings):
+    deterministic: PositiveInt = 128
+    stochastic: PositiveInt = 32
+    hidden: PositiveInt = 128
+    min_std: PositiveFloat = 0.1
+
+
+class Latent(NamedTuple):
+    """The deterministic state h, and the stochastic state s with the Gaussian it came from."""
+
+    h: Tensor
+    s: Tensor
+    mean: Tensor
+    std: Tensor
+
+    def features(self) -> Tensor:
+        """What the model's heads read."""
+        return torch.cat([self.s, self.h], -1)
+
+    def belief(self) -> Tensor:
+        """What a policy reads: the same, without the sampling noise."""
+        return torch.cat([self.mean, self.h], -1)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Latent":
+        return Latent(*(function(part) for part in self))
+
+    @staticmethod
+    def stack(latents: Sequence["Latent"]) -> "Latent":
+        return Latent(*(torch.stack(parts) for parts in zip(*latents, strict=True)))
+
+
+class Rssm(nn.Module):
+    """Inputs that do not depend on the state are projected for a whole sequence at once, by
+    `project`, which leaves little for the sequential `observe`.
+    """
+
+    def __init__(self, embedding: int, actions: int, settings: RssmSettings, style: Style) -> None:
+        super().__init__()
+        self.settings = settings
+        h, s, hidden = settings.deterministic, settings.stochastic, settings.hidden
+        self.size = s + h
+        self.action_input = nn.Linear(actions, hidden, bias=False)
+        self.state_input = nn.Linear(s, hidden)
+        self.input_nonlinearity = style.nonlinearity(hidden)
+        self.input_gates = nn.Linear(hidden, 3 * h)
+        self.recurrent_gates = nn.Linear(h, 3 * h)
+        self.prior_network = mlp(h, [hidden], 2 * s, style)
+        self.embedding_input = nn.Linear(embedding, hidden, bias=False)
+        self.posterior_input = nn.Linear(h, hidden)
+        self.posterior_output = style.nonlinearity(hidden).append(Output(hidden, 2 * s))
+
+    def initial(self, batch: int) -> tuple[Tensor, Tensor]:
+        """Zeros for h and s."""
+        zeros = self.state_input.weight.new_zeros
+        return zeros(batch, self.settings.deterministic), zeros(batch, self.settings.stochastic)
+
+    def project(self, action: Tensor, embedding: Tensor) -> tuple[Tensor, Tensor]:
+        return self._project_action(action), self.embedding_input(embedding)
+
+    def observe(
+        self, h: Tensor, s: Tensor, action: Tensor, embedding: Tensor, reset: Tensor, noise: Tensor
+    ) -> Latent:
+        """One step of the posterior q(s | h, o), from projected inputs."""
+        keep = ~reset[:, None]
+        h = self._advance(h * keep, s * keep, action * keep)
+        output = self.posterior_output(self.posterior_input(h) + embedding)
+        return _sample(h, *self._gaussian(output), noise)
+
+    def imagine(self, h: Tensor, s: Tensor, action: Tensor, noise: Tensor) -> Latent:
+        """One step of the prior p(s | h), with no observation."""
+        h = self._advance(h, s, self._project_action(action))
+        return _sample(h, *self.prior(h), noise)
+
+    def prior(self, h: Tensor) -> tuple[Tensor, Tensor]:
+        return self._gaussian(self.prior_network(h))
+
+    def _project_action(self, action: Tensor) -> Tensor:
+        return self.action_input(action_vector(action, self.action_input.in_features))
+
+    def _advance(self, h: Tensor, s: Tensor, action: Tensor) -> Tensor:
+        # A GRU written out, so that h stays in fp32 while the products run in bf16.
+        inputs = self.input_nonlinearity(self.state_input(s) + action)
+        input_reset, input_update, input_new = self.input_gates(inputs).float().chunk(3, -1)
+        own_reset, own_update, own_new = self.recurrent_gates(h).float().chunk(3, -1)
+        new = torch.tanh(input_new + torch.sigmoid(input_reset + own_reset) * own_new)
+        return torch.lerp(new, h, torch.sigmoid(input_update + own_update))
+
+    def _gaussian(self, output: Tensor) -> tuple[Tensor, Tensor]:
+        mean, raw_std = output.chunk(2, -1)
+        return mean, F.softplus(raw_std) + self.settings.min_std
+
+
+def _sample(h: Tensor, mean: Tensor, std: Tensor, noise: Tensor) -> Latent:
+    return Latent(h, torch.addcmul(mean, std, noise), mean, std)

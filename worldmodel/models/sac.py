@@ -1,0 +1,147 @@
+"""Soft actor-critic's networks and losses, on any features, for either kind of action."""
+
+import copy
+import math
+from typing import NamedTuple
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from worldmodel.models.distributions import (
+    categorical_entropy,
+    sample_categorical,
+    squashed_gaussian,
+)
+from worldmodel.models.networks import Style, masked_mean, mlp
+from worldmodel.models.returns import Returns
+from worldmodel.settings import Fraction, Settings
+
+_LOG_STD_RANGE = (-5.0, 2.0)
+
+
+class TemperatureSettings(Settings):
+    initial: PositiveFloat = 0.1
+    tune: bool = True
+    continuous_entropy: float = -1.0  # the target, per action dimension
+    discrete_entropy: Fraction = 0.5  # the target, as a share of the uniform policy's
+
+
+class SacSettings(Style):
+    layers: tuple[PositiveInt, ...] = (256, 256)
+    learning_rate: PositiveFloat = 1e-3
+    batch: PositiveInt = 256
+    discount: Fraction = 0.99
+    n_step: PositiveInt = 3
+    polyak: Fraction = 0.98
+    temperature: TemperatureSettings = TemperatureSettings()
+
+
+class Transitions(NamedTuple):
+    """Rows whose target is `reward + discount * V(next_features)`; only `valid` ones count."""
+
+    features: Tensor
+    action: Tensor
+    reward: Tensor
+    discount: Tensor
+    next_features: Tensor
+    valid: Tensor
+
+    @staticmethod
+    def along(features: Tensor, action: Tensor, returns: Returns, valid: Tensor) -> "Transitions":
+        """From (time, batch, ...) features, and the (time - 1, batch, ...) moves between them."""
+        reward, discount, end = (part[:-1] for part in returns)
+        following = features.take_along_dim(end[..., None], 0)
+        parts = (features[:-1], action, reward, discount, following, valid)
+        return Transitions(*(part.flatten(0, 1) for part in parts))
+
+
+class Actor(nn.Module):
+    def __init__(self, inputs: int, actions: int, discrete: bool, settings: SacSettings) -> None:
+        super().__init__()
+        self.actions, self.discrete = actions, discrete
+        outputs = actions if discrete else 2 * actions
+        self.network = mlp(inputs, settings.layers, outputs, settings, gain=0.01)
+        initial = torch.tensor(math.log(settings.temperature.initial))
+        self.log_temperature = nn.Parameter(initial, requires_grad=settings.temperature.tune)
+
+    def forward(self, features: Tensor, noise: Tensor) -> Tensor:
+        """An action, from standard normal noise (..., actions). Zero noise gives the greedy one."""
+        if self.discrete:
+            return sample_categorical(self.network(features), noise)
+        mean, log_std = self.gaussian(features)
+        return torch.addcmul(mean, log_std.exp(), noise).tanh()
+
+    def gaussian(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        mean, raw = self.network(features).chunk(2, -1)
+        low, high = _LOG_STD_RANGE
+        return mean, low + (high - low) * (raw + 0.5).sigmoid()
+
+
+class TwinQ(nn.Module):
+    """Two Q-functions: (2, n) values of the given actions, or (2, n, actions) of all discrete ones."""
+
+    def __init__(self, inputs: int, actions: int, discrete: bool, settings: SacSettings) -> None:
+        super().__init__()
+        inputs, outputs = (inputs, actions) if discrete else (inputs + actions, 1)
+        self.twins = nn.ModuleList(
+            mlp(inputs, settings.layers, outputs, settings, gain=0.0) for _ in range(2)
+        )
+
+    def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:
+        if action is not None and action.is_floating_point():
+            return self._both(torch.cat([features, action], -1)).squeeze(-1)
+        values = self._both(features)
+        if action is None:
+            return values
+        return values.gather(-1, action.expand(2, -1)[..., None]).squeeze(-1)
+
+    def _both(self, inputs: Tensor) -> Tensor:
+        return torch.stack([twin(inputs) for twin in self.twins])
+
+
+class Critic(nn.Module):
+    def __init__(self, online: TwinQ) -> None:
+        super().__init__()
+        self.online = online
+        self.target = copy.deepcopy(online).requires_grad_(False)
+
+
+class SoftActorCritic(nn.Module):
+    def __init__(self, inputs: int, actions: int, discrete: bool, settings: SacSettings) -> None:
+        super().__init__()
+        self.actor = Actor(inputs, actions, discrete, settings)
+        self.critic = Critic(TwinQ(inputs, actions, discrete, settings))
+        wanted = settings.temperature
+        self.target_entropy = (
+            wanted.discrete_entropy * math.log(actions)
+            if discrete
+            else wanted.continuous_entropy * actions
+        )
+
+    def soft_value(self, critic: TwinQ, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The policy's value, by the lower twin, with its entropy bonus; and that entropy."""
+        if self.actor.discrete:
+            logits = self.actor.network(features)
+            value = (logits.softmax(-1) * critic(features).amin(0)).sum(-1)
+            entropy = categorical_entropy(logits)
+        else:
+            action, log_prob = squashed_gaussian(*self.actor.gaussian(features), noise)
+            value, entropy = critic(features, action).amin(0), -log_prob
+        return value + self.actor.log_temperature.detach().exp() * entropy, entropy
+
+    @torch.no_grad()
+    def target(self, batch: Transitions, noise: Tensor) -> Tensor:
+        value, _ = self.soft_value(self.critic.target, batch.next_features, noise)
+        return batch.reward + batch.discount * value
+
+    def critic_loss(self, batch: Transitions, noise: Tensor) -> Tensor:
+        error = self.critic.online(batch.features, batch.action) - self.target(batch, noise)
+        return masked_mean(error.square().mean(0), batch.valid)
+
+    def actor_loss(self, batch: Transitions, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The actor's loss plus the temperature's, then the mean value and entropy."""
+        values, entropies = self.soft_value(self.critic.online, batch.features.detach(), noise)
+        value, entropy = masked_mean(values, batch.valid), masked_mean(entropies, batch.valid)
+        excess = (entropy.detach() - self.target_entropy) * batch.valid.any()
+        return self.actor.log_temperature * excess - value, value.detach(), entropy.detach()

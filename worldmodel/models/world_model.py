@@ -1,0 +1,176 @@
+"""The world model: an RSSM between an encoder and three heads, and its loss."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from worldmodel.models.distributions import gaussian_kl
+from worldmodel.models.networks import Style, masked_mean, mlp
+from worldmodel.models.observations import (
+    Decoder,
+    DecoderSettings,
+    Encoder,
+    EncoderSettings,
+    Shapes,
+)
+from worldmodel.models.rssm import Latent, Rssm, RssmSettings
+from worldmodel.models.scaling import RewardScale
+from worldmodel.settings import Settings
+
+Batch = Mapping[str, Tensor]
+
+
+class LossWeights(Settings):
+    """Observation losses are half the squared error, summed over elements."""
+
+    image: NonNegativeFloat = 0.01
+    state: NonNegativeFloat = 10.0
+    reward: NonNegativeFloat = 100.0
+    continuation: NonNegativeFloat = 10.0
+    prior: NonNegativeFloat = 0.8  # the KL's pull on the prior
+    posterior: NonNegativeFloat = 0.2  # and on the posterior
+    overshooting: NonNegativeFloat = 1.0
+
+
+class WorldModelSettings(Style):
+    encoder: EncoderSettings = EncoderSettings()
+    rssm: RssmSettings = RssmSettings()
+    decoder: DecoderSettings = DecoderSettings()
+    heads: tuple[PositiveInt, ...] = (128,)
+    weights: LossWeights = LossWeights()
+    free_nats: NonNegativeFloat = 1.0
+    overshooting: NonNegativeInt = 0  # the furthest distance; below 2 it is off
+    normalise: bool = True
+
+
+class RewardHead(nn.Module):
+    def __init__(self, inputs: int, settings: WorldModelSettings) -> None:
+        super().__init__()
+        self.scale = RewardScale()
+        self.network = mlp(inputs, settings.heads, 1, settings, gain=0.0)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """The reward, in units of `scale`."""
+        return self.network(features).squeeze(-1)
+
+
+class WorldModel(nn.Module):
+    def __init__(self, shapes: Shapes, actions: int, settings: WorldModelSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.encoder = Encoder(shapes, settings.encoder, settings)
+        self.rssm = Rssm(self.encoder.size, actions, settings.rssm, settings)
+        self.decoder = Decoder(self.rssm.size, shapes, settings.decoder, settings)
+        self.reward = RewardHead(self.rssm.size, settings)
+        self.continuation = mlp(self.rssm.size, settings.heads, 1, settings)
+        self.compile_with(lambda function: function)
+
+    def compile_with(self, compiler: Callable[[Callable], Callable]) -> None:
+        """Compile the loss in three parts, so that compile time does not grow with the sequence."""
+        self._training_inputs = compiler(self._inputs)
+        self._training_step = compiler(self.rssm.observe)
+        self._training_losses = compiler(self._losses)
+
+    def track(self, steps: Batch) -> None:
+        """Take newly collected steps into the running statistics."""
+        if self.settings.normalise:
+            self.encoder.track(steps)
+            self.reward.scale.track(steps["reward"])
+
+    def noise(self, *shape: int) -> Tensor:
+        device = self.rssm.state_input.weight.device
+        return torch.randn(*shape, self.settings.rssm.stochastic, device=device)
+
+    def filter(self, h: Tensor, s: Tensor, step: Batch, noise: Tensor) -> Latent:
+        """The posterior after one more step of each environment."""
+        return self.rssm.observe(h, s, *self._inputs(step), step["is_first"], noise)
+
+    def observe(self, batch: Batch, noise: Tensor) -> Latent:
+        """Posteriors (time, batch, ...) of sequences, each of which starts from a blank state."""
+        actions, embeddings = self._training_inputs(batch)
+        # With gradients like every later state's, the first needs no graph of its own.
+        h, s = (state.requires_grad_() for state in self.rssm.initial(noise.shape[1]))
+        latents = []
+        for inputs in zip(actions, embeddings, _resets(batch), noise, strict=True):
+            latents.append(self._training_step(h, s, *inputs))
+            h, s = latents[-1][:2]
+        return Latent.stack(latents)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Latent, dict[str, Tensor]]:
+        """The weighted loss, the posteriors, and each unweighted term."""
+        posterior = self.observe(batch, self.noise(*batch["reward"].shape))
+        total, terms = self._training_losses(batch, posterior)
+        if self.settings.overshooting > 1:
+            overshooting = self._overshooting(batch, posterior)
+            total = total + self.settings.weights.overshooting * overshooting
+            terms["overshooting"] = overshooting.detach()
+        return total, posterior, terms
+
+    def continuation_probability(self, features: Tensor) -> Tensor:
+        return self.continuation(features).squeeze(-1).sigmoid()
+
+    @torch.no_grad()
+    def predict(self, steps: Batch, context: int) -> dict[str, Tensor]:
+        """Observations in the task's units: reconstructed for `context` steps, then open-loop."""
+        length, batch = steps["reward"].shape
+        h, s = self.rssm.initial(batch)
+        features = []
+        for time in range(length):
+            step = {key: value[time] for key, value in steps.items()}
+            if time < context:
+                latent = self.filter(h, s, step, torch.zeros_like(s))
+            else:
+                latent = self.rssm.imagine(h, s, step["action"], torch.zeros_like(s))
+            h, s = latent[:2]
+            features.append(latent.features())
+        decoded = self.decoder(torch.stack(features))
+        return {key: self.encoder.standardiser(key).invert(value) for key, value in decoded.items()}
+
+    def _inputs(self, steps: Batch) -> tuple[Tensor, Tensor]:
+        return self.rssm.project(steps["action"], self.encoder(steps))
+
+    def _losses(self, batch: Batch, posterior: Latent) -> tuple[Tensor, dict[str, Tensor]]:
+        weights, features = self.settings.weights, posterior.features()
+        targets = self.encoder.standardise(batch)
+        terms = {
+            key: 0.5 * (prediction - targets[key]).square().flatten(2).sum(-1).mean()
+            for key, prediction in self.decoder(features).items()
+        }
+        # Just after a reset, the step that earned the reward has not been seen.
+        error = self.reward(features) - self.reward.scale(batch["reward"])
+        terms["reward"] = masked_mean(0.5 * error.square(), ~_resets(batch))
+        goes_on = ~(batch["is_terminal"] | batch["is_past_terminal"])
+        logits = self.continuation(features).squeeze(-1)
+        terms["continuation"] = F.binary_cross_entropy_with_logits(logits, goes_on.float())
+        total = torch.stack([getattr(weights, key) * term for key, term in terms.items()]).sum()
+
+        mean, std = self.rssm.prior(posterior.h)
+        to_prior = gaussian_kl(posterior.mean.detach(), posterior.std.detach(), mean, std)
+        to_posterior = gaussian_kl(posterior.mean, posterior.std, mean.detach(), std.detach())
+        free = self.settings.free_nats
+        kl = weights.prior * to_prior.clamp(min=free) + weights.posterior * to_posterior.clamp(free)
+        terms["kl"] = to_prior.mean()
+        return total + kl.mean(), {key: term.detach() for key, term in terms.items()}
+
+    def _overshooting(self, batch: Batch, posterior: Latent) -> Tensor:
+        """The mean KL from posteriors to priors rolled out over 2 or more steps of one episode."""
+        latent, unbroken = posterior, torch.ones_like(batch["is_first"])
+        kls, masks = [], []
+        for distance in range(1, min(self.settings.overshooting, len(unbroken) - 1) + 1):
+            # Row t now holds the prediction for step t + distance.
+            unbroken = unbroken[:-1] & ~batch["is_first"][distance:]
+            actions = batch["action"][distance:]
+            noise = self.noise(*unbroken.shape)
+            latent = self.rssm.imagine(latent.h[:-1], latent.s[:-1], actions, noise)
+            mean, std = posterior.mean[distance:].detach(), posterior.std[distance:].detach()
+            kls.append(gaussian_kl(mean, std, latent.mean, latent.std))
+            masks.append(unbroken & (distance > 1))
+        return masked_mean(torch.cat(kls).clamp(min=self.settings.free_nats), torch.cat(masks))
+
+
+def _resets(batch: Batch) -> Tensor:
+    first = batch["is_first"]
+    return torch.cat([torch.ones_like(first[:1]), first[1:]])

@@ -1,0 +1,103 @@
+"""Videos and plots."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from worldmodel.errors import UserError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+VIDEO_SUFFIXES = (".gif", ".mp4")
+_MAX_PLOTTED_DIMENSIONS = 12
+
+
+def check_video_path(path: Path) -> None:
+    if path.suffix.lower() not in VIDEO_SUFFIXES:
+        raise UserError(f"Cannot write a video to {path}: its name must end in .gif or .mp4.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot write a video to {path}: {error.strerror}.") from None
+
+
+def write_video(path: Path, frames: Sequence[np.ndarray], seconds_per_frame: float) -> Path:
+    check_video_path(path)
+    if path.suffix.lower() == ".mp4":
+        import imageio.v3 as imageio
+
+        # Absolute, so that ffmpeg cannot take the name for an option.
+        imageio.imwrite(
+            path.resolve(), np.array(frames), plugin="FFMPEG", fps=1 / seconds_per_frame
+        )
+        return path
+    from PIL import Image
+
+    # One palette for all frames is quicker than one each, and does not flicker.
+    palette = Image.fromarray(np.concatenate(frames[:: len(frames) // 8 + 1])).quantize()
+    first, *rest = (
+        Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
+        for frame in frames
+    )
+    milliseconds = max(20, 1000 * seconds_per_frame)  # browsers slow anything faster right down
+    first.save(
+        path, save_all=True, append_images=rest, duration=milliseconds, loop=0, optimize=False
+    )
+    return path
+
+
+def write_image_prediction(path: Path, truth: np.ndarray, prediction: np.ndarray) -> Path:
+    """A video of truth, prediction and their difference, left to right."""
+    prediction = prediction.clip(0, 255)
+    panels = np.concatenate([truth, prediction, (prediction - truth + 255) / 2], axis=2)
+    if panels.shape[-1] != 3:  # grey, or several cameras: one row per channel
+        panels = np.concatenate(np.moveaxis(panels, -1, 0), axis=1)[..., None].repeat(3, -1)
+    zoom = max(1, 128 // truth.shape[1])
+    return write_video(path, list(panels.astype(np.uint8).repeat(zoom, 1).repeat(zoom, 2)), 0.1)
+
+
+def write_state_prediction(
+    path: Path, truth: np.ndarray, prediction: np.ndarray, context: int
+) -> Path:
+    shown = min(truth.shape[1], _MAX_PLOTTED_DIMENSIONS)
+    columns = min(shown, 3)
+    rows = -(-shown // columns)
+    figure = _figure(3.2 * columns, 2 * rows)
+    for index in range(shown):
+        axes = figure.add_subplot(rows, columns, index + 1, title=f"state[{index}]")
+        axes.plot(truth[:, index], color="black", label="truth")
+        axes.plot(prediction[:, index], label="prediction")
+        axes.axvspan(0, context - 1, color="0.9", label="observed")
+    figure.axes[0].legend(fontsize="small")
+    return _save(figure, path)
+
+
+def write_learning_curve(path: Path, rows: Sequence[dict[str, Any]], title: str) -> Path:
+    figure = _figure(7, 4)
+    axes = figure.add_subplot(xlabel="environment steps", ylabel="return")
+    axes.set_title(title, parse_math=False)
+    for key, form, label in (
+        ("train/return", ".", "training episodes"),
+        ("eval/return", "o-", "evaluation"),
+    ):
+        points = [row for row in rows if key in row]
+        axes.plot(
+            [row["env_step"] for row in points], [row[key] for row in points], form, label=label
+        )
+    axes.legend()
+    return _save(figure, path)
+
+
+def _figure(width: float, height: float) -> "Figure":
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def _save(figure: "Figure", path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=110)
+    return path

@@ -1,0 +1,1 @@
+"""The agent protocol, the loop, evaluation, precision and compilation."""

@@ -1,0 +1,130 @@
+"""Scoring a policy, on environments and random streams that training never touches."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from worldmodel.config.schema import EnvSettings
+from worldmodel.console import say
+from worldmodel.data.steps import Steps, stack
+from worldmodel.envs.batch import EVALUATION_STREAM
+from worldmodel.envs.env import Env, Score, Seeds
+from worldmodel.runs.media import write_video
+from worldmodel.training.agent import Agent
+
+MAX_COPIES = 16
+OPENING_STEPS = 50
+VIDEO_SIZE = 256
+_MAX_VIDEO_FRAMES = 500
+_MIN_SECONDS_PER_FRAME = 0.04
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: list[float]
+    lengths: list[int]
+    success_rate: float | None = None
+
+    @property
+    def mean_return(self) -> float:
+        return fmean(self.returns)
+
+    def as_dict(self) -> dict[str, Any]:
+        result = {"mean_return": self.mean_return, "returns": self.returns, "lengths": self.lengths}
+        return result | ({} if self.success_rate is None else {"success_rate": self.success_rate})
+
+    def __str__(self) -> str:
+        success = "" if self.success_rate is None else f", success {self.success_rate:.1%}"
+        spread = f"{np.std(self.returns):.1f}"
+        return (
+            f"return {self.mean_return:.1f} +/- {spread} over {len(self.returns)} episodes{success}"
+        )
+
+
+@dataclass
+class Recording:
+    """The first episode: its opening steps and, if `films`, a video that thins out as it grows."""
+
+    env: Env
+    films: bool
+    steps: list[Steps] = field(default_factory=list)
+    frames: list[np.ndarray] = field(default_factory=list)
+
+    def add(self, step: Steps) -> None:
+        if step["is_first"]:
+            self.steps, self.frames, self._seen = [], [], 0
+            self._stride = max(1, round(_MIN_SECONDS_PER_FRAME / self._seconds_per_step))
+        if len(self.steps) < OPENING_STEPS:
+            self.steps.append(step)
+        if self.films and self._seen % self._stride == 0:
+            self.frames.append(self.env.simulator.render(VIDEO_SIZE))
+            if len(self.frames) > _MAX_VIDEO_FRAMES:
+                self.frames, self._stride = self.frames[::2], 2 * self._stride
+        self._seen += 1
+
+    def write_video(self, path: Path) -> Path:
+        return write_video(path, self.frames, self._stride * self._seconds_per_step)
+
+    @property
+    def _seconds_per_step(self) -> float:
+        return self.env.simulator.seconds_per_step * self.env.settings.action_repeat
+
+
+class Evaluator:
+    """Episode i starts from the same state every time, so that scores can be compared."""
+
+    def __init__(self, settings: EnvSettings, episodes: int, seed: int) -> None:
+        self._episodes, self._seed = episodes, seed
+        copies = min(episodes, MAX_COPIES)
+        self._seeds = [Seeds(seed, EVALUATION_STREAM, copy, copies) for copy in range(copies)]
+        self._envs = [Env(settings, seeds) for seeds in self._seeds]
+        self.spaces = self._envs[0].spaces
+
+    def check_can_film(self) -> None:
+        self._envs[0].simulator.render(VIDEO_SIZE)
+
+    def run(self, agent: Agent, film: bool = False) -> tuple[Evaluation, Recording]:
+        device = agent.context.backend.device
+        recording = Recording(self._envs[0], film)
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(self._seed)
+            scores = self._play(agent, recording)
+        successes = [score.success for score in scores]
+        reported = any(success is not None for success in successes)
+        return Evaluation(
+            [score.total_reward for score in scores],
+            [score.length for score in scores],
+            fmean(map(bool, successes)) if reported else None,
+        ), recording
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _play(self, agent: Agent, recording: Recording) -> list[Score]:
+        copies = len(self._envs)
+        for env, seeds in zip(self._envs, self._seeds, strict=True):
+            env.restart(seeds)
+        # Each copy has its own episodes to play: taking the first to finish would favour short ones.
+        playing = list(range(copies))
+        scores: dict[int, Score] = {}
+        steps = [self.spaces.blank_step()] * copies
+        actions, state = stack(steps)["action"], agent.initial_state(copies)
+        while len(scores) < self._episodes:
+            for copy, episode in enumerate(playing):
+                if episode >= self._episodes:
+                    continue
+                steps[copy], report = self._envs[copy].step(actions[copy])
+                if episode == 0:
+                    recording.add(steps[copy])
+                if report.failure:
+                    say(f"An evaluation episode failed and is replaced: {report.failure}")
+                if report.score:
+                    scores[episode] = report.score
+                    playing[copy] += copies
+            actions, state = agent.act(stack(steps), state, explore=False)
+        return [scores[episode] for episode in range(self._episodes)]

@@ -1,0 +1,68 @@
+"""CUDA graphs: a whole update or action as one launch."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+
+from worldmodel.console import say
+
+# Real calls, made before capturing: they compile, pick kernels and create optimiser state.
+WARM_UP_CALLS = 3
+
+
+class Graphed:
+    """Replays a function with static shapes and no host sync, with a graph per input signature.
+
+    Tensor arguments may be on any device. Python side effects happen only until the capture.
+    """
+
+    def __init__(self, function: Callable, device: torch.device) -> None:
+        self._function, self._device = function, device
+        self._stream = torch.cuda.Stream(device)
+        self._calls: Counter[tuple] = Counter()
+        self.graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, list[Any], Any]] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        leaves, structure = tree_flatten(arguments)
+        key = tuple(leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+        if key not in self.graphs:
+            inputs = tree_map_only(Tensor, lambda leaf: leaf.to(self._device, copy=True), leaves)
+            arguments = tree_unflatten(inputs, structure)
+            self._calls[key] += 1
+            if self._calls[key] != WARM_UP_CALLS + 1 or not self._capture(key, inputs, arguments):
+                return self._run_eagerly(arguments)
+        graph, inputs, outputs = self.graphs[key]
+        for static, leaf in zip(inputs, leaves, strict=True):
+            if isinstance(leaf, Tensor):
+                static.copy_(leaf, non_blocking=True)
+        graph.replay()
+        return tree_map_only(Tensor, Tensor.clone, outputs)  # the next replay overwrites them
+
+    def _run_eagerly(self, arguments: tuple) -> Any:
+        # On the stream that will capture: autograd remembers where each gradient was first made.
+        main = torch.cuda.current_stream(self._device)
+        self._stream.wait_stream(main)
+        with torch.cuda.stream(self._stream):
+            outputs = self._function(*arguments)
+        main.wait_stream(self._stream)
+        return outputs
+
+    def _capture(self, key: tuple, inputs: list[Any], arguments: tuple) -> bool:
+        graph = torch.cuda.CUDAGraph()
+        main = torch.cuda.current_stream(self._device)
+        try:
+            with torch.cuda.graph(graph, stream=self._stream):
+                outputs = self._function(*arguments)
+        except RuntimeError as error:
+            say(f"CUDA graph capture failed, so this runs eagerly: {str(error).splitlines()[0]}")
+            # A failed capture leaves its stream current, and the random generator in capture mode.
+            torch.cuda.set_stream(main)
+            generator = torch.cuda.default_generators[self._device.index]
+            generator.graphsafe_set_state(generator.clone_state())
+            return False
+        self.graphs[key] = (graph, inputs, outputs)
+        return True

@@ -1,0 +1,54 @@
+"""The SAC update."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from worldmodel.models.sac import SacSettings, SoftActorCritic, Transitions
+from worldmodel.training.backend import Backend
+from worldmodel.training.optimiser import AdamSettings, Optimiser
+
+
+class SacLearner:
+    def __init__(self, sac: SoftActorCritic, settings: SacSettings, backend: Backend) -> None:
+        self._sac, self._settings, self._backend = sac, settings, backend
+        self._online = list(sac.critic.online.parameters())
+        self._target = list(sac.critic.target.parameters())
+        adam = AdamSettings(learning_rate=settings.learning_rate)
+        self.optimisers = {
+            "critic": Optimiser(self._online, adam),
+            "actor": Optimiser(sac.actor.parameters(), adam),
+        }
+        self._critic_loss = backend.compile(sac.critic_loss)
+        self._actor_loss = backend.compile(sac.actor_loss)
+
+    def update(self, batch: Transitions) -> dict[str, Tensor]:
+        noise = torch.randn(2, len(batch.valid), self._sac.actor.actions, device=batch.valid.device)
+        metrics = self._update_critic(batch, noise[0]) | self._update_actor(batch, noise[1])
+        with torch.no_grad():
+            torch._foreach_lerp_(self._target, self._online, 1 - self._settings.polyak)
+        return metrics
+
+    def _update_critic(self, batch: Transitions, noise: Tensor) -> dict[str, Tensor]:
+        with self._backend.autocast():
+            loss = self._critic_loss(batch, noise)
+        self.optimisers["critic"].minimise(loss)
+        return {"sac/critic_loss": loss.detach()}
+
+    def _update_actor(self, batch: Transitions, noise: Tensor) -> dict[str, Tensor]:
+        # The critic only passes the gradient on to the action.
+        _set_trainable(self._online, False)
+        try:
+            with self._backend.autocast():
+                loss, value, entropy = self._actor_loss(batch, noise)
+            self.optimisers["actor"].minimise(loss)
+        finally:
+            _set_trainable(self._online, True)
+        temperature = self._sac.actor.log_temperature.detach().exp()
+        return {"sac/value": value, "sac/entropy": entropy, "sac/temperature": temperature}
+
+
+def _set_trainable(parameters: Iterable[nn.Parameter], trainable: bool) -> None:
+    for parameter in parameters:
+        parameter.requires_grad = trainable
