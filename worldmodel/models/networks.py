@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from worldmodel.models.precision import without_autocast
 from worldmodel.settings import Settings
 
 _ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "elu": nn.ELU, "tanh": nn.Tanh}
@@ -26,7 +27,7 @@ class Output(nn.Linear):
     """A last layer that stays in fp32: bf16 cannot tell a value of 100 from one of 100.2."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        with torch.autocast("cuda" if inputs.is_cuda else "cpu", enabled=False):
+        with without_autocast(inputs):
             return super().forward(inputs.float())
 
 

@@ -29,7 +29,7 @@ class DecoderSettings(Settings):
 
 
 class Encoder(nn.Module):
-    """Observations with any leading axes to embeddings (..., size)."""
+    """Standardised observations with any leading axes to embeddings (..., size)."""
 
     def __init__(self, shapes: Shapes, settings: EncoderSettings, style: Style) -> None:
         super().__init__()
@@ -56,8 +56,7 @@ class Encoder(nn.Module):
             observations["image"] = observations["image"] // width * width + width // 2
         return {key: self.statistics[key](value) for key, value in observations.items()}
 
-    def forward(self, steps: Mapping[str, Tensor]) -> Tensor:
-        observations = self.standardise(steps)
+    def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
         parts = []
         if (images := observations.get("image")) is not None:
             parts.append(self.image(images.flatten(0, -4)).unflatten(0, images.shape[:-3]))
@@ -85,6 +84,6 @@ class Decoder(nn.Module):
     def forward(self, features: Tensor) -> dict[str, Tensor]:
         rows = features.flatten(0, -2)
         return {
-            key: getattr(self, key)(rows).float().unflatten(0, features.shape[:-1])
+            key: getattr(self, key)(rows).unflatten(0, features.shape[:-1])
             for key in self._shapes
         }

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from worldmodel.models.precision import compute_dtype
+
 
 class Standardiser(nn.Module):
     """Subtracts each element's running mean and divides by a running deviation.
@@ -19,7 +21,7 @@ class Standardiser(nn.Module):
         super().__init__()
         self._is_image = len(shape) > 1
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
-        self.register_buffer("mean", torch.full(shape, 127.5 if self._is_image else 0.0))
+        self.register_buffer("mean", torch.full(shape, 128.0 if self._is_image else 0.0))
         variance = torch.tensor(255.0**2) if self._is_image else torch.ones(shape)
         self.register_buffer("variance", variance)
 
@@ -34,15 +36,18 @@ class Standardiser(nn.Module):
         self.mean.lerp_(mean, share)
 
     def forward(self, values: Tensor) -> Tensor:
-        scaled = (values - self.mean) * self._deviation().reciprocal()
         if self._is_image:
-            return scaled
+            # Whole numbers up to 255 are exact in bf16, which halves the cost of these passes.
+            dtype = compute_dtype(values)
+            centred = values.to(dtype, copy=True).sub_(self.mean.round().to(dtype))
+            return centred.mul_(self._deviation().reciprocal())
+        scaled = (values - self.mean) / self._deviation()
         # An element that has been constant so far would otherwise explode when it first moves.
         limit = torch.where(self.count > 0, 10.0, torch.inf)
         return scaled.clamp(-limit, limit)
 
     def invert(self, scaled: Tensor) -> Tensor:
-        return scaled * self._deviation() + self.mean
+        return scaled * self._deviation() + (self.mean.round() if self._is_image else self.mean)
 
     def _deviation(self) -> Tensor:
         if self._is_image:

@@ -1,6 +1,6 @@
 """The world model: an RSSM between an encoder and three heads, and its loss."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -16,11 +16,12 @@ from worldmodel.models.observations import (
     EncoderSettings,
     Shapes,
 )
+from worldmodel.models.precision import without_autocast
 from worldmodel.models.rssm import Latent, Rssm, RssmSettings
 from worldmodel.models.scaling import RewardScale
 from worldmodel.settings import Settings
 
-Batch = Mapping[str, Tensor]
+Batch = dict[str, Tensor]
 
 
 class LossWeights(Settings):
@@ -86,10 +87,11 @@ class WorldModel(nn.Module):
 
     def filter(self, h: Tensor, s: Tensor, step: Batch, noise: Tensor) -> Latent:
         """The posterior after one more step of each environment."""
-        return self.rssm.observe(h, s, *self._inputs(step), step["is_first"], noise)
+        inputs = self._inputs(step | self.encoder.standardise(step))
+        return self.rssm.observe(h, s, *inputs, step["is_first"], noise)
 
     def observe(self, batch: Batch, noise: Tensor) -> Latent:
-        """Posteriors (time, batch, ...) of sequences, each of which starts from a blank state."""
+        """Posteriors (time, batch, ...) of standardised sequences, each from a blank state."""
         actions, embeddings = self._training_inputs(batch)
         # With gradients like every later state's, the first needs no graph of its own.
         h, s = (state.requires_grad_() for state in self.rssm.initial(noise.shape[1]))
@@ -101,6 +103,7 @@ class WorldModel(nn.Module):
 
     def loss(self, batch: Batch) -> tuple[Tensor, Latent, dict[str, Tensor]]:
         """The weighted loss, the posteriors, and each unweighted term."""
+        batch = batch | self.encoder.standardise(batch)
         posterior = self.observe(batch, self.noise(*batch["reward"].shape))
         total, terms = self._training_losses(batch, posterior)
         if self.settings.overshooting > 1:
@@ -134,11 +137,12 @@ class WorldModel(nn.Module):
 
     def _losses(self, batch: Batch, posterior: Latent) -> tuple[Tensor, dict[str, Tensor]]:
         weights, features = self.settings.weights, posterior.features()
-        targets = self.encoder.standardise(batch)
-        terms = {
-            key: 0.5 * (prediction - targets[key]).square().flatten(2).sum(-1).mean()
-            for key, prediction in self.decoder(features).items()
-        }
+        decoded, steps = self.decoder(features), batch["reward"].numel()
+        with without_autocast(features):  # which would copy every image to fp32
+            terms = {
+                key: F.mse_loss(prediction, batch[key], reduction="sum").float() * (0.5 / steps)
+                for key, prediction in decoded.items()
+            }
         # Just after a reset, the step that earned the reward has not been seen.
         error = self.reward(features) - self.reward.scale(batch["reward"])
         terms["reward"] = masked_mean(0.5 * error.square(), ~_resets(batch))

@@ -22,7 +22,7 @@ from worldmodel.machine import keep_freed_memory, usable_cores
 from worldmodel.training.graphs import Graphed
 
 # Below this many steps, compiling takes longer than it saves.
-COMPILE_FROM_STEPS = 50_000
+COMPILE_FROM_STEPS = 500_000
 # The networks are small: further threads only wait for each other.
 MAX_DEFAULT_THREADS = 8
 

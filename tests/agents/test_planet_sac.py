@@ -1,0 +1,174 @@
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    BOTH, CPU, DISCRETE, STATE, as_batch, feed, gradients, join, make_agent, make_episode, mixed_batch, relative_error, shake,
+)
+from torch.testing import assert_close
+
+import worldmodel
+from worldmodel.data.steps import select
+from worldmodel.training.backend import Backend, compiler_fault
+
+every_kind = pytest.mark.parametrize("spaces", [STATE, DISCRETE, BOTH], ids=["state", "discrete", "both"])
+META = torch.device("meta")
+
+
+@every_kind
+def test_no_sac_gradient_reaches_the_world_model(spaces):
+    models = []
+    for sac_updates in (1, 3):
+        agent = make_agent(f"agent.sac_updates={sac_updates}", spaces=spaces)
+        shake(agent.components)
+        agent.learn(mixed_batch(spaces))
+        models.append((gradients(agent)["model"], agent.model.state_dict()))
+        assert gradients(agent)["critic"].any()
+        assert gradients(agent)["actor"].any()
+    alone = make_agent(spaces=spaces)
+    shake(alone.components)
+    alone.update_model(mixed_batch(spaces))
+    expected = torch.cat([weight.grad.flatten() for weight in alone.model.parameters()])
+    for found in models:
+        assert_close(found, (expected, alone.model.state_dict()), atol=0, rtol=0)
+
+
+def targets_and_values(episode, n_step):
+    """SAC's targets along an episode, and the soft value of each latent."""
+    agent = make_agent("agent.warm_up=0", f"agent.sac.n_step={n_step}", "agent.sac.discount=0.5")
+    shake(agent.components)
+    batch = as_batch(episode)
+    posterior, _ = agent.update_model(batch)
+    transitions = agent.transitions(batch, posterior)
+    noise = torch.zeros(1, 2)
+    values, _ = agent.sac.soft_value(agent.sac.critic.target, posterior.belief()[:, 0], noise)
+    assert values.abs().min() > 1e-3
+    return agent.sac.target(transitions, noise), values.detach(), transitions.valid
+
+
+@pytest.mark.parametrize("past", [0, 2])
+def test_the_terminal_target_is_the_reward_alone(past):
+    episode = make_episode(3, terminal=True, past=past)
+    reward = torch.tensor(episode["reward"])
+    targets, _, valid = targets_and_values(join(episode, make_episode(2)), n_step=3)
+    assert targets[2] == reward[3]
+    assert_close(targets[1], reward[2] + 0.5 * reward[3])
+    assert valid.tolist() == [True] * 3 + [False] * (past + 1) + [True] * 2
+
+
+def test_a_time_out_bootstraps_from_its_own_last_observation():
+    episode = make_episode(3)
+    reward = torch.tensor(episode["reward"])
+    targets, values, _ = targets_and_values(join(episode, make_episode(2)), n_step=3)
+    assert_close(targets[2], reward[3] + 0.5 * values[3])
+    assert_close(targets[1], reward[2] + 0.5 * reward[3] + 0.25 * values[3])
+
+
+@pytest.mark.parametrize("past", [0, 1])
+def test_terminal_transitions_and_one_step_episodes_are_sampled_like_any_other(past):
+    agent = make_agent("agent.batch=8000", "agent.sac.n_step=1", "agent.model.normalise=false")
+    lengths = [1, 14, 3, 1]
+    feed(agent, join(*(make_episode(n, terminal=True, past=past, seed=i) for i, n in enumerate(lengths))))
+    batch = agent.memory.replay.sample(8000, agent.settings.length)
+    transitions = agent.transitions(batch, agent.update_model(batch)[0])
+    rewards, counts = transitions.reward[transitions.valid].unique(return_counts=True)
+    terminal = torch.isin(rewards, transitions.reward[transitions.valid & (transitions.discount == 0)])
+    assert (len(rewards), terminal.sum()) == (sum(lengths), len(lengths))
+    assert counts.min() > 0.88 * counts.max()
+
+
+def test_a_transition_pairs_a_latent_with_the_action_taken_from_it():
+    agent = make_agent("agent.warm_up=2", "agent.sac.n_step=1")
+    batch = as_batch(make_episode(5))
+    posterior, _ = agent.update_model(batch)
+    transitions = agent.transitions(batch, posterior)
+    assert_close(transitions.features, posterior.belief()[2:-1, 0])
+    assert_close(transitions.action, batch["action"][3:, 0])
+    assert_close(transitions.next_features, posterior.belief()[3:, 0])
+
+
+@every_kind
+def test_acting_step_by_step_gives_the_training_latents(spaces):
+    agent = make_agent(spaces=spaces)
+    shake(agent.components)
+    batch = mixed_batch(spaces)
+    agent.model.track({key: value.flatten(0, 1) for key, value in batch.items()})
+    trained = agent.model.observe(batch | agent.model.encoder.standardise(batch), torch.zeros(6, 3, 4))
+    state = agent.initial_state(3)
+    for time in range(6):
+        step = {key: value[time].numpy() for key, value in batch.items()}
+        action, state = agent.act(step, state, explore=False)
+        assert_close(state, (trained.h[time], trained.s[time]))
+        greedy = agent.sac.actor(trained.belief()[time], torch.zeros(3, spaces.action_size))
+        assert_close(torch.from_numpy(action), greedy)
+
+
+@every_kind
+@pytest.mark.parametrize("preset", ["debug", "cpu", "gpu", "paper"])
+def test_sampling_updating_and_acting_run_on_the_meta_device(spaces, preset):
+    """A stray CPU tensor, an .item() or a data-dependent shape would raise."""
+    words = ["agent.model.overshooting=2", "agent.replay.random_steps=0", "agent.length=6"]
+    agent = make_agent(*words, spaces=spaces, backend=Backend(META), preset=preset)
+    feed(agent, make_episode(40, spaces))
+    assert {value.device for value in agent.update().values()} == {META}
+    step = {key: value[0] for key, value in mixed_batch(spaces, META).items()}
+    action, _ = agent.policy(step, agent.initial_state(3), True, torch.ones((), device=META))
+    assert action.device == META
+
+
+@pytest.mark.parametrize(("bf16", "compiles", "tolerance"), [(True, False, 0.05), (False, True, 1e-3), (True, True, 0.05)])
+def test_the_tuned_path_agrees_with_plain_fp32(bf16, compiles, tolerance):
+    if compiles and (fault := compiler_fault(CPU)):
+        pytest.skip(fault)
+    found = []
+    for backend in (Backend(CPU), Backend(CPU, bf16, compiles)):
+        agent = make_agent("agent.sac_updates=1", spaces=BOTH, backend=backend)
+        shake(agent.components)
+        if not found:
+            for optimiser in agent.optimisers.values():
+                optimiser.adam.param_groups[0]["fused"] = False
+        metrics = agent.learn(mixed_batch(BOTH))
+        found.append((metrics, gradients(agent), list(agent.components.state_dict())))
+    (metrics, plain, names), (tuned_metrics, tuned, tuned_names) = found
+    assert backend.compiles == compiles
+    assert tuned_names == names
+    assert_close(tuned_metrics, metrics, rtol=tolerance, atol=tolerance / 10)
+    errors = [relative_error(tuned[name], plain[name]) for name in plain]
+    assert max(errors) < tolerance
+    assert not bf16 or min(errors) > 0
+
+
+def test_training_starts_from_five_random_episodes():
+    agent = make_agent("agent.replay.steps_per_update=2")
+    episodes = join(*[make_episode(3)] * 5)
+    feed(agent, select(episodes, slice(0, -1)))
+    assert agent.update() is None
+    agent.observe(select(episodes, slice(-1, None)), 20)
+    assert len(list(iter(agent.update, None))) == 10
+
+
+def test_exploration_noise_follows_its_schedule_and_is_clipped():
+    words = ["agent.exploration={mode: noise, start: 5, end: 0.1, steps: 50}", "agent.replay.random_steps=0"]
+    agent = make_agent(*words)
+    step = {key: value[:1].repeat(2000, 0) for key, value in make_episode(1).items()}
+    action, _ = agent.act(step, agent.initial_state(2000), explore=True)
+    assert np.abs(action).max() == 1
+    assert np.mean(np.abs(action) == 1) == pytest.approx(0.84, abs=0.03)
+    agent.memory.env_step = 60
+    action, _ = agent.act(step, agent.initial_state(2000), explore=True)
+    assert action.std() == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize("discrete", [True, False])
+def test_it_learns_a_task_that_needs_memory(tmp_path, discrete):
+    result = worldmodel.train(
+        "preset=debug",
+        "env=gym:toy_envs:Recall-v0",
+        "agent={batch: 16, adam.learning_rate: 3e-3, replay.steps_per_update: 3}",
+        "agent.sac={layers: [32], batch: 64, learning_rate: 3e-3}",
+        env={"kwargs": {"discrete": discrete}},
+        eval={"every": 10_000, "episodes": 100},
+        steps=1500,
+        threads=1,
+        logdir=tmp_path,
+    )
+    assert result.evaluation.mean_return >= 0.95

@@ -1,0 +1,98 @@
+import pytest
+
+from worldmodel import UserError
+from worldmodel.config.layers import resolve
+from worldmodel.config.parsing import parse
+from worldmodel.training.agent import agent_class_and_settings
+
+
+def configure(*sources, preset="cpu"):
+    config = resolve(parse(sources), preset)
+    return config, agent_class_and_settings(config)[1]
+
+
+def test_later_layers_win(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("env:\n  action_repeat: 3\n")
+    cartpole = "env=dmc:cartpole-swingup"
+    repeats = [
+        configure("env=gym:CartPole-v1"),
+        configure(cartpole),
+        configure(cartpole, preset="paper"),
+        configure(cartpole, file, preset="paper"),
+        configure("env.action_repeat=5", cartpole, str(file), preset="paper"),
+    ]
+    assert [config.env.action_repeat for config, _ in repeats] == [1, 4, 8, 3, 5]
+
+
+def test_words_as_people_and_sweeps_write_them():
+    config, agent = configure(
+        "steps=1e5", "--eval.every=20_000", "--compile=False", "--env.time_limit=None", "logdir=007",
+        "agent.sac.layers=[64, 64]", "agent.adam.learning_rate=3e-4", "env.kwargs.g=9.8",
+        "env.obs=pixels", "env=gym:Pendulum-v1", "wandb.group=${HOME}",
+    )  # fmt: skip
+    assert (config.steps, config.eval.every, config.compile) == (100_000, 20_000, False)
+    assert (config.env.name, config.env.obs, config.env.kwargs) == ("gym:Pendulum-v1", "pixels", {"g": 9.8})
+    assert (config.logdir, config.wandb.group, config.env.time_limit) == ("007", "${HOME}", None)
+    assert (agent.sac.layers, agent.adam.learning_rate) == ((64, 64), 3e-4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "env: gym:Pendulum-v1\nenv.obs: pixels\nsteps: 1e4\n",
+        "\ufeff# café\r\nenv:\r\n  name: 'gym:Pendulum-v1'\r\n  obs: pixels \r\n\r\nsteps: 10_000",
+        '{"env": {"name": "gym:Pendulum-v1", "obs": "pixels"}, "steps": "10000"}',
+        "env: gym:Pendulum-v1\nenv.obs: pixels\nsteps: 10000.0\nwandb:\n  # project: off for now\n",
+    ],
+)
+def test_files_as_people_save_them(tmp_path, text):
+    file = tmp_path / "mes réglages.yaml"
+    file.write_bytes(text.encode())
+    assert configure(file) == configure("env=gym:Pendulum-v1", "env.obs=pixels", "steps=10000")
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("stesp=5", "Unknown setting 'stesp'. Did you mean 'steps'"),
+        ("evl.every=5", "'evl.every'. Did you mean 'eval.every'"),
+        ("agent.sac.discont=1", "Did you mean 'agent.sac.discount'"),
+        ("agent=planet", "Did you mean 'planet_sac'"),
+        ("agent=no_such_module:Agent", "No module named 'no_such_module'"),
+        ("agent=pathlib:Path", "not a subclass"),
+        ("steps=-1", "steps=-1.*greater than 0"),
+        ("steps=1.5", "steps=1.5"),
+        ("agent.sac.discount=2", "agent.sac.discount=2"),
+        ("agent.adam.learning_rate=.nan", "finite"),
+        ("agent.warm_up=99", "^agent.length must be at least agent.warm_up"),
+        ("device=gpu", "cuda:N"),
+        ("eval=5", "eval.every"),
+        ("env.obs=rgb", "'state', 'pixels' or 'both'"),
+        ("agent.sac.layers=[1,", "Write lists as"),
+        ("--steps", "key=value"),
+    ],
+)
+def test_mistakes_are_named(word, message):
+    with pytest.raises(UserError, match=message):
+        configure(word)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"seed: 1\nseed: 2", "duplicate key"),
+        (b"eval: {every: 1}\neval.every: 2", "'eval.every' is set twice"),
+        (b"seed=1\nsteps=5", "key: value"),
+        (b"- 1", "key: value"),
+        (b"seed: [", "line 2"),
+        (b"format: 2", "Upgrade"),
+        ("seed: 1".encode("utf-16"), "UTF-8"),
+        (b"#" * 2**21, "1 MiB"),
+    ],
+    ids=range(8),
+)
+def test_bad_files_are_named(tmp_path, content, message):
+    (tmp_path / "bad.yaml").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        configure(tmp_path / "bad.yaml")

@@ -1,0 +1,86 @@
+"""Small agents and made-up data that many tests share."""
+
+import numpy as np
+import torch
+
+from worldmodel.config.layers import resolve
+from worldmodel.config.parsing import parse
+from worldmodel.data.steps import Spaces, stack
+from worldmodel.training.agent import Context, agent_class_and_settings
+from worldmodel.training.backend import Backend
+
+STATE = Spaces({"state": (3,)}, 2, discrete=False)
+DISCRETE = Spaces({"state": (3,)}, 3, discrete=True)
+BOTH = Spaces({"image": (32, 32, 3), "state": (3,)}, 2, discrete=False)
+CPU = torch.device("cpu")
+
+
+def make_agent(*words, spaces=STATE, backend=None, preset="debug", steps=1000):
+    config = resolve(parse(words), preset, images="image" in spaces.observations)
+    agent_class, settings = agent_class_and_settings(config)
+    torch.manual_seed(0)
+    return agent_class(settings, Context(spaces, backend or Backend(CPU), steps=steps))
+
+
+def make_episode(length, spaces=STATE, terminal=False, past=0, seed=0):
+    """`length` transitions of noise, then `past` steps after the termination."""
+    rng = np.random.default_rng(seed)
+    count = 1 + length + past
+    episode = stack([spaces.blank_step()] * count)
+    for key, shape in spaces.observations.items():
+        values = rng.integers(256, size=(count, *shape)) if key == "image" else rng.normal(size=(count, *shape))
+        episode[key][:] = values
+    episode["action"][1:] = spaces.random_actions(count - 1, rng)
+    episode["reward"][1:] = rng.uniform(0.1, 1, count - 1)
+    episode["is_first"][0] = episode["is_last"][-1] = True
+    episode["is_terminal"][length] = terminal
+    episode["is_past_terminal"][length + 1 :] = True
+    return episode
+
+
+def join(*episodes):
+    return {key: np.concatenate([episode[key] for episode in episodes]) for key in episodes[0]}
+
+
+def as_batch(*sequences, device=CPU):
+    """Sequences of one length as tensors (time, batch, ...)."""
+    return {
+        key: torch.as_tensor(np.stack([sequence[key] for sequence in sequences], 1), device=device)
+        for key in sequences[0]
+    }
+
+
+def mixed_batch(spaces, device=CPU):
+    """Six steps each of: one long episode; a termination and a restart; a time-out and a restart."""
+    return as_batch(
+        make_episode(5, spaces, seed=1),
+        join(make_episode(2, spaces, terminal=True, past=1, seed=2), make_episode(1, spaces, seed=3)),
+        join(make_episode(2, spaces, seed=4), make_episode(2, spaces, seed=5)),
+        device=device,
+    )
+
+
+def feed(agent, steps):
+    """Show an agent a stream of steps, as the loop would."""
+    for time in range(len(steps["reward"])):
+        agent.observe({key: value[time : time + 1] for key, value in steps.items()}, time)
+
+
+def shake(module, scale=0.1):
+    """Move every weight, as some heads start at zero and would hide a fault."""
+    generator = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter += scale * torch.randn(parameter.shape, generator=generator).to(parameter.device)
+
+
+def gradients(agent):
+    """Each optimiser's gradient from the latest update, as one vector."""
+    return {
+        name: torch.cat([p.grad.flatten() for p in optimiser.parameters]).cpu()
+        for name, optimiser in agent.optimisers.items()
+    }
+
+
+def relative_error(value, reference):
+    return float((value - reference).norm() / reference.norm())

@@ -1,0 +1,137 @@
+import pytest
+import torch
+from helpers import BOTH, STATE, as_batch, join, make_agent, make_episode, mixed_batch, shake
+from torch.testing import assert_close
+
+from worldmodel.data.steps import Spaces
+from worldmodel.models.convolutions import Downsample, Layer, Upsample
+from worldmodel.models.scaling import RewardScale, Standardiser
+
+
+def posteriors(model, batch):
+    noise = torch.zeros_like(model.noise(*batch["reward"].shape))
+    return model.observe(batch | model.encoder.standardise(batch), noise)
+
+
+def test_a_reset_clears_h_as_well_as_s():
+    model = make_agent().model
+    later = make_episode(3, seed=2)
+    later["action"][0] = 1  # as at the seam of replay, where a real action is stored
+    joined = posteriors(model, as_batch(join(make_episode(4, seed=1), later)))
+    alone = posteriors(model, as_batch(make_episode(3, seed=2)))
+    assert_close(joined.map(lambda part: part[5:]), alone)
+
+
+def test_the_gru_is_torchs():
+    rssm = make_agent().model.rssm
+    cell = torch.nn.GRUCell(16, 16)
+    cell.weight_ih, cell.bias_ih = rssm.input_gates.weight, rssm.input_gates.bias
+    cell.weight_hh, cell.bias_hh = rssm.recurrent_gates.weight, rssm.recurrent_gates.bias
+    h, s, action = torch.randn(5, 16), torch.randn(5, 4), torch.randn(5, 2)
+    inputs = rssm.input_nonlinearity(rssm.state_input(s) + rssm.action_input(action))
+    assert_close(rssm.imagine(h, s, action, s).h, cell(inputs, h))
+
+
+def test_the_loss_reaches_every_weight():
+    model = make_agent("agent.model.free_nats=0", spaces=BOTH).model
+    shake(model)
+    model.loss(mixed_batch(BOTH))[0].backward()
+    assert [name for name, weight in model.named_parameters() if not weight.grad.any()] == []
+
+
+def test_free_nats_leave_the_prior_alone():
+    model = make_agent("agent.model.free_nats=1000").model
+    model.loss(mixed_batch(STATE))[0].backward()
+    assert not any(weight.grad.any() for weight in model.rssm.prior_network.parameters())
+
+
+def test_steps_past_termination_train_the_model():
+    model = make_agent().model
+    batch = as_batch(make_episode(2, terminal=True, past=1))
+    batch["state"].requires_grad_()
+    loss, posterior, terms = model.loss(batch)
+    assert torch.autograd.grad(loss, batch["state"])[0][3].any()
+    goes_on = model.continuation_probability(posterior.features()).flatten().detach()
+    assert_close(terms["continuation"], -torch.cat([goes_on[:2], 1 - goes_on[2:]]).log().mean())
+
+
+def test_overshooting_matches_rollouts_made_one_by_one(monkeypatch):
+    model = make_agent("agent.model.overshooting=3", "agent.model.free_nats=0").model
+    monkeypatch.setattr(model, "noise", lambda *shape: torch.zeros(*shape, 4))
+    batch = mixed_batch(STATE)
+    _, posterior, terms = model.loss(batch)
+    kls = []
+    for row in range(3):
+        for start in range(6):
+            latent = posterior.map(lambda part, at=(start, row): part[at])
+            for time in range(start + 1, min(start + 4, 6)):
+                if batch["is_first"][time, row]:
+                    break
+                latent = model.rssm.imagine(*latent[:2], batch["action"][time, row], torch.zeros(4))
+                seen = torch.distributions.Normal(posterior.mean[time, row], posterior.std[time, row])
+                foreseen = torch.distributions.Normal(latent.mean, latent.std)
+                if time > start + 1:
+                    kls.append(torch.distributions.kl_divergence(seen, foreseen).sum())
+    assert_close(terms["overshooting"], torch.stack(kls).mean().detach())
+
+
+def test_prediction_does_not_look_past_its_context():
+    model = make_agent().model
+    batch = as_batch(make_episode(8))
+    before = model.predict(batch, context=3)["state"]
+    batch["state"][3:] += 1
+    assert_close(model.predict(batch, context=3)["state"], before)
+    assert not torch.allclose(model.predict(batch, context=4)["state"][3:], before[3:])
+
+
+@pytest.mark.parametrize("preset", ["cpu", "gpu", "paper"])
+@pytest.mark.parametrize("shape", [(8, 8, 1), (64, 64, 3), (84, 84, 6), (128, 128, 3)])
+def test_images_of_any_size_are_decoded_at_that_size(preset, shape):
+    spaces = Spaces({"image": shape}, 1, discrete=False)
+    model = make_agent(spaces=spaces, preset=preset, steps=1).model
+    assert model.predict(as_batch(make_episode(1, spaces)), 1)["image"].shape == (2, 1, *shape)
+
+
+def test_the_paper_preset_has_planets_sizes():
+    agent = make_agent(spaces=Spaces({"image": (64, 64, 3)}, 1, False), preset="paper", steps=1)
+    model, settings = agent.model, agent.settings
+    kernels = [tuple(w.shape) for w in model.parameters() if w.ndim == 4]
+    assert kernels == [
+        *[(32, 3, 4, 4), (64, 32, 4, 4), (128, 64, 4, 4), (256, 128, 4, 4)],
+        *[(1024, 128, 5, 5), (128, 64, 5, 5), (64, 32, 6, 6), (32, 3, 6, 6)],
+    ]
+    assert (model.encoder.size, model.rssm.size, settings.batch, settings.length) == (1024, 230, 50, 50)
+    levels = model.encoder.standardise({"image": torch.arange(256, dtype=torch.uint8).expand(3, 64, 64, -1).permute(3, 1, 2, 0)})
+    assert len(levels["image"].unique()) == 2**5
+
+
+def test_patch_layers_equal_convolutions():
+    images, layer = torch.randn(2, 8, 8, 3), Layer(5, 4, 4)
+    down, up = Downsample(3, layer), Upsample(layer, 3)
+    kernel = down.map.weight.view(5, 4, 4, 3).permute(0, 3, 1, 2)
+    coarse = torch.conv2d(images.permute(0, 3, 1, 2), kernel, down.map.bias, stride=4)
+    assert_close(down(images), coarse.permute(0, 2, 3, 1))
+    torch.nn.init.zeros_(up.map.bias)
+    fine = torch.conv_transpose2d(coarse, up.map.weight.view(4, 4, 3, 5).permute(3, 2, 0, 1), stride=4)
+    assert_close(up(down(images)), fine.permute(0, 2, 3, 1))
+
+
+def test_statistics_in_chunks_equal_statistics_of_the_whole():
+    generator = torch.Generator().manual_seed(0)
+    values = torch.randn(100, 4, generator=generator) * torch.tensor([1e-6, 1, 1e6, 0]) + torch.tensor([0, 3, 0, 0.1])
+    standardiser = Standardiser((4,))
+    for chunk in values.split([1, 30, 69]):
+        standardiser.track(chunk)
+    expected = (values - values.mean(0)) / values.std(0, correction=0)
+    assert_close(standardiser(values)[:, :3], expected[:, :3], atol=1e-3, rtol=0)
+    assert standardiser(values)[:, 3].abs().max() < 0.05
+    assert_close(standardiser.invert(standardiser(values)), values, atol=1e-5, rtol=1e-4)
+
+
+def test_rewards_are_scaled_by_the_largest_seen():
+    scale = RewardScale()
+    scale.track(torch.zeros(3))
+    assert scale(torch.tensor(2.0)) == 2
+    for rewards in ([-400.0, 1], [100.0]):
+        scale.track(torch.tensor(rewards))
+    assert scale(torch.tensor(100.0)) == 0.25

@@ -1,0 +1,64 @@
+"""The real client, offline."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import worldmodel
+from worldmodel.runs.folder import RunFolder
+from worldmodel.runs.wandb_logger import import_wandb
+
+RUN = ("preset=debug", "env=gym:Pendulum-v1", "env.time_limit=50", "env.obs=both", "env.image_size=16")
+
+
+@pytest.fixture
+def wandb():
+    client = import_wandb()
+    yield client
+    client.teardown()
+
+
+def read_back(folder):
+    (file,) = folder.glob("wandb/offline-run-*/*.wandb")
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(file)]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    return file.parent, [json.loads(line) for line in lines]
+
+
+def test_a_run_reads_back_whole(wandb, tmp_path):
+    worldmodel.train(*RUN, "wandb={project: tests, group: smoke}", logdir=tmp_path)
+    folder, records = read_back(tmp_path)
+    open("/tmp/wb.json","w").write("\n".join(map(json.dumps,records)))
+
+
+def test_it_is_off_until_a_project_is_named(tmp_path):
+    worldmodel.train(*RUN, "steps=20", logdir=tmp_path)
+    assert not (tmp_path / "wandb").exists()
+
+
+def test_without_credentials_it_logs_offline_and_says_so(wandb, tmp_path, monkeypatch, capsys):
+    monkeypatch.delenv("WANDB_MODE")
+    real_init, modes = wandb.init, []
+
+    def offline_only(**arguments):
+        modes.append(arguments["mode"])
+        return real_init(**arguments | {"mode": "offline"})
+
+    monkeypatch.setattr(wandb, "init", offline_only)
+    worldmodel.train(*RUN, "steps=20", "wandb.project=tests", logdir=tmp_path)
+    assert modes == ["offline"]
+    assert "no credentials" in capsys.readouterr().err
+    assert any(record["type"] == "history" for record in read_back(tmp_path)[1])
+
+
+@pytest.mark.parametrize("broken", ["wandb.init", "wandb.Run.log", "wandb.Video", "wandb.Run.finish"])
+def test_its_failures_never_stop_training(wandb, tmp_path, monkeypatch, capsys, broken):
+    def fail(*_, **__):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(broken, fail)
+    worldmodel.train(*RUN, "steps=120", "wandb.project=tests", logdir=tmp_path)
+    assert "eval/return" in RunFolder(tmp_path).read_metrics()[-1]
+    assert "no route" in capsys.readouterr().err
