@@ -10,9 +10,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 from torch import Tensor
 
 from worldmodel.data.steps import Steps
+from worldmodel.models.imagination import imagine
 from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.models.rssm import Latent
 from worldmodel.models.sac import SacSettings, SoftActorCritic, Transitions
+from worldmodel.models.transition_pool import TransitionPool
 from worldmodel.models.world_model import Batch, WorldModel, WorldModelSettings
 from worldmodel.settings import Settings
 from worldmodel.training.agent import Agent, Context, Metrics, to_tensors
@@ -35,19 +37,25 @@ class Exploration(Settings):
         return float(np.interp(env_step, [0, self.steps], [self.start, self.end]))
 
 
+class Imagination(Settings):
+    """Rollouts in the model, per model update, that SAC learns from beside the real transitions."""
+
+    steps: NonNegativeInt = 3  # zero turns it off
+    rollouts: PositiveInt = 160
+
+
 class PlanetSacSettings(Settings):
     model: WorldModelSettings = WorldModelSettings()
     adam: AdamSettings = AdamSettings()
     sac: SacSettings = SacSettings()
     replay: ReplaySettings = ReplaySettings()
     exploration: Exploration = Exploration()
-    batch: PositiveInt = 32
+    imagination: Imagination = Imagination()
+    batch: PositiveInt = 16
     length: Annotated[int, Field(ge=2)] = 12
     warm_up: NonNegativeInt = 2  # latents that SAC skips at the start of a sequence
-    sac_updates: NonNegativeInt = 2  # per model update
-    imagination: NonNegativeInt = 0
-    pool: PositiveInt = 1
-    eval_noise: bool = False
+    sac_updates: NonNegativeInt = 4  # per model update
+    pooled_batches: PositiveInt = 8  # how many model updates' latents SAC draws from
 
     @model_validator(mode="after")
     def _leaves_a_transition(self) -> Self:
@@ -67,18 +75,17 @@ class PlanetSac(Agent):
         self.sac = SoftActorCritic(
             self.model.rssm.size, spaces.action_size, spaces.discrete, settings.sac
         )
-        self.components.update([*self.model.named_children(), *self.sac.named_children()])
+        self.components.update(dict([*self.model.named_children(), *self.sac.named_children()]))
         self.components.to(backend.device)
 
         self.memory = Memory(settings.replay, context)
+        self.pool = TransitionPool(settings.pooled_batches)
         self.learner = SacLearner(self.sac, settings.sac, backend)
         self.optimisers = {"model": Optimiser(self.model.parameters(), settings.adam)}
         self.optimisers |= self.learner.optimisers
         self.model.compile_with(backend.compile)
-        self._imagined = backend.compile(self.imagined)
         self._policy = backend.capture(self.policy)
         self._learn = backend.capture(self.learn)
-        self._pool = None
 
     def initial_state(self, batch: int) -> State:
         return self.model.rssm.initial(batch)
@@ -118,33 +125,11 @@ class PlanetSac(Agent):
     def learn(self, batch: Batch) -> Metrics:
         """One model update, then SAC updates on the latents that it computed."""
         posterior, metrics = self.update_model(batch)
-        transitions = self.transitions(batch, posterior)
-        if H := self.settings.imagination:
-            n = self.settings.sac.batch // 2 * self.settings.sac_updates // H
-            rows = torch.randint(len(transitions.valid), (n,), device=posterior.h.device)
-            start = posterior.map(lambda p: p[self.settings.warm_up : -1].flatten(0, 1)[rows])
-            with self.context.backend.autocast():
-                dreamed = self._imagined(
-                    start,
-                    transitions.valid[rows],
-                    self.model.noise(H, n),
-                    torch.randn(H, n, self.sac.actor.actions, device=rows.device),
-                )
-            transitions = Transitions(*map(torch.cat, zip(transitions, dreamed, strict=True)))
-        if self.settings.pool > 1:
-            if self._pool is None:
-                self._pool = Transitions(
-                    *(torch.cat([p] * self.settings.pool) for p in transitions)
-                )
-                self._rows = torch.arange(len(transitions.valid), device=posterior.h.device)
-            for kept, part in zip(self._pool, transitions, strict=True):
-                kept.index_copy_(0, self._rows, part)
-            self._rows.add_(len(self._rows)).remainder_(len(self._pool.valid))
-            transitions = self._pool
-        valid = transitions.valid
+        real = self.transitions(batch, posterior)
+        imagined = [self.imagined(posterior, real.valid)] if self.settings.imagination.steps else []
+        self.pool.add(real, *imagined)
         for _ in range(self.settings.sac_updates):
-            rows = torch.randint(len(valid), (self.settings.sac.batch,), device=valid.device)
-            metrics |= self.learner.update(Transitions(*(part[rows] for part in transitions)))
+            metrics |= self.learner.update(self.pool.sample(self.settings.sac.batch))
         return metrics
 
     def update_model(self, batch: Batch) -> tuple[Latent, dict[str, Tensor]]:
@@ -164,23 +149,15 @@ class PlanetSac(Agent):
         returns = n_step_returns(reward, discount, valid, sac.n_step)
         return Transitions.along(posterior.belief()[skip:], steps["action"][1:], returns, valid)
 
-    @torch.no_grad()
-    def imagined(
-        self, start: Latent, valid: Tensor, noise: Tensor, action_noise: Tensor
-    ) -> Transitions:
-        latents, actions = [start], []
-        for state_draw, action_draw in zip(noise, action_noise, strict=True):
-            actions.append(self.sac.actor(latents[-1].belief(), action_draw))
-            latents.append(self.model.rssm.imagine(*latents[-1][:2], actions[-1], state_draw))
-        dream = Latent.stack(latents)
-        features = dream.features()[1:]
-        goes_on = self.model.continuation_probability(features)
-        valid = torch.cat([valid[None], goes_on[:-1] > 0.5]).cumprod(0).bool()
-        sac = self.settings.sac
-        returns = n_step_returns(
-            self.model.reward(features), sac.discount * goes_on, valid, sac.n_step
-        )
-        return Transitions.along(dream.belief(), torch.stack(actions), returns, valid)
+    def imagined(self, posterior: Latent, valid: Tensor) -> Transitions:
+        """Short rollouts of the policy in the model, each from the start of a real transition."""
+        skip, wanted = self.settings.warm_up, self.settings.imagination
+        rows = torch.randint(len(valid), (wanted.rollouts,), device=valid.device)
+        start = posterior.map(lambda part: part[skip:-1].flatten(0, 1)[rows])
+        with self.context.backend.autocast():
+            return imagine(
+                self.model, self.sac.actor, self.settings.sac, start, valid[rows], wanted.steps
+            )
 
     def predict(self, steps: Steps, context: int) -> Steps:
         batch = to_tensors(steps, self.context.backend.device)

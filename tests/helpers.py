@@ -28,7 +28,11 @@ def make_episode(length, spaces=STATE, terminal=False, past=0, seed=0):
     count = 1 + length + past
     episode = stack([spaces.blank_step()] * count)
     for key, shape in spaces.observations.items():
-        values = rng.integers(256, size=(count, *shape)) if key == "image" else rng.normal(size=(count, *shape))
+        values = (
+            rng.integers(256, size=(count, *shape))
+            if key == "image"
+            else rng.normal(size=(count, *shape))
+        )
         episode[key][:] = values
     episode["action"][1:] = spaces.random_actions(count - 1, rng)
     episode["reward"][1:] = rng.uniform(0.1, 1, count - 1)
@@ -51,10 +55,12 @@ def as_batch(*sequences, device=CPU):
 
 
 def mixed_batch(spaces, device=CPU):
-    """Six steps each of: one long episode; a termination and a restart; a time-out and a restart."""
+    """Six steps each of: one episode; a termination and restart; a time-out and restart."""
     return as_batch(
         make_episode(5, spaces, seed=1),
-        join(make_episode(2, spaces, terminal=True, past=1, seed=2), make_episode(1, spaces, seed=3)),
+        join(
+            make_episode(2, spaces, terminal=True, past=1, seed=2), make_episode(1, spaces, seed=3)
+        ),
         join(make_episode(2, spaces, seed=4), make_episode(2, spaces, seed=5)),
         device=device,
     )
@@ -71,7 +77,9 @@ def shake(module, scale=0.1):
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for parameter in module.parameters():
-            parameter += scale * torch.randn(parameter.shape, generator=generator).to(parameter.device)
+            parameter += scale * torch.randn(parameter.shape, generator=generator).to(
+                parameter.device
+            )
 
 
 def gradients(agent):

@@ -27,7 +27,11 @@ def test_train_then_eval(tmp_path, capsys):
 
     video = tmp_path / "new/clip.mp4"
     assert run("eval", folder, "--episodes", 3, "--json", "--video", video, "env.time_limit=6") == 0
-    assert json.loads(capsys.readouterr().out) == {"mean_return": 6, "returns": [6] * 3, "lengths": [6] * 3}
+    assert json.loads(capsys.readouterr().out) == {
+        "mean_return": 6,
+        "returns": [6] * 3,
+        "lengths": [6] * 3,
+    }
     assert imageio.imread(video, plugin="FFMPEG").shape[1:] == (256, 256, 3)
     assert run("eval", folder, "--video", tmp_path / "clip.txt") == 2
 
@@ -50,6 +54,8 @@ def test_doctor_names_the_fix_for_each_fault(monkeypatch, capsys):
     monkeypatch.setenv("MUJOCO_GL", "disable")
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert run("doctor") == 0
-    faults = "\n".join(line for line in capsys.readouterr().out.splitlines() if line.startswith("FIX"))
+    faults = "\n".join(
+        line for line in capsys.readouterr().out.splitlines() if line.startswith("FIX")
+    )
     for fix in ("install g++", "Unset it", "wandb login"):
         assert fix in faults

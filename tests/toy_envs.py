@@ -56,7 +56,13 @@ class Recall(gymnasium.Env):
         self.time += 1
         guess = (1 if action == 6 else -1) if self.discrete else np.sign(action[0])
         done = self.time == 3
-        return np.array([0, self.time], np.float32), float(done and guess == self.sign), done, False, {}
+        return (
+            np.array([0, self.time], np.float32),
+            float(done and guess == self.sign),
+            done,
+            False,
+            {},
+        )
 
 
 class Cameras(gymnasium.Env):

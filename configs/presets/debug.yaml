@@ -13,6 +13,8 @@ rules:
         batch: 4
         length: 6
         warm_up: 1
+        sac_updates: 2
+        imagination.rollouts: 8
         replay: {random_steps: 100, steps_per_update: 20}
         model:
           encoder: {state: [16], image: [[8, 8, 8], [8, 2, 2]]}

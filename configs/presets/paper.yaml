@@ -6,6 +6,9 @@ rules:
         batch: 50
         length: 50
         warm_up: 3
+        sac_updates: 1
+        pooled_batches: 1
+        imagination.steps: 0
         replay.steps_per_update: 10  # 100 updates per 1,000-step episode
         exploration: {mode: noise, start: 0.3, end: 0.3}
         adam: {learning_rate: 1e-3, epsilon: 1e-4, max_gradient_norm: 1000}
@@ -27,6 +30,7 @@ rules:
           weights: {image: 1, state: 1, reward: 1, continuation: 1, prior: 1, posterior: 1}
         sac:
           layers: [500, 400, 300]
+          batch: 2300  # as many as a model batch holds
           activation: relu
           layer_norm: false
           learning_rate: 1e-3

@@ -2,15 +2,31 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
-    BOTH, CPU, DISCRETE, STATE, as_batch, feed, gradients, join, make_agent, make_episode, mixed_batch, relative_error, shake,
+    BOTH,
+    CPU,
+    DISCRETE,
+    STATE,
+    as_batch,
+    feed,
+    gradients,
+    join,
+    make_agent,
+    make_episode,
+    mixed_batch,
+    relative_error,
+    shake,
 )
 from torch.testing import assert_close
 
 import worldmodel
 from worldmodel.data.steps import select
+from worldmodel.models.sac import Transitions
+from worldmodel.models.transition_pool import TransitionPool
 from worldmodel.training.backend import Backend, compiler_fault
 
-every_kind = pytest.mark.parametrize("spaces", [STATE, DISCRETE, BOTH], ids=["state", "discrete", "both"])
+every_kind = pytest.mark.parametrize(
+    "spaces", [STATE, DISCRETE, BOTH], ids=["state", "discrete", "both"]
+)
 META = torch.device("meta")
 
 
@@ -67,11 +83,16 @@ def test_a_time_out_bootstraps_from_its_own_last_observation():
 def test_terminal_transitions_and_one_step_episodes_are_sampled_like_any_other(past):
     agent = make_agent("agent.batch=8000", "agent.sac.n_step=1", "agent.model.normalise=false")
     lengths = [1, 14, 3, 1]
-    feed(agent, join(*(make_episode(n, terminal=True, past=past, seed=i) for i, n in enumerate(lengths))))
+    feed(
+        agent,
+        join(*(make_episode(n, terminal=True, past=past, seed=i) for i, n in enumerate(lengths))),
+    )
     batch = agent.memory.replay.sample(8000, agent.settings.length)
     transitions = agent.transitions(batch, agent.update_model(batch)[0])
     rewards, counts = transitions.reward[transitions.valid].unique(return_counts=True)
-    terminal = torch.isin(rewards, transitions.reward[transitions.valid & (transitions.discount == 0)])
+    terminal = torch.isin(
+        rewards, transitions.reward[transitions.valid & (transitions.discount == 0)]
+    )
     assert (len(rewards), terminal.sum()) == (sum(lengths), len(lengths))
     assert counts.min() > 0.88 * counts.max()
 
@@ -92,7 +113,9 @@ def test_acting_step_by_step_gives_the_training_latents(spaces):
     shake(agent.components)
     batch = mixed_batch(spaces)
     agent.model.track({key: value.flatten(0, 1) for key, value in batch.items()})
-    trained = agent.model.observe(batch | agent.model.encoder.standardise(batch), torch.zeros(6, 3, 4))
+    trained = agent.model.observe(
+        batch | agent.model.encoder.standardise(batch), torch.zeros(6, 3, 4)
+    )
     state = agent.initial_state(3)
     for time in range(6):
         step = {key: value[time].numpy() for key, value in batch.items()}
@@ -115,7 +138,10 @@ def test_sampling_updating_and_acting_run_on_the_meta_device(spaces, preset):
     assert action.device == META
 
 
-@pytest.mark.parametrize(("bf16", "compiles", "tolerance"), [(True, False, 0.05), (False, True, 1e-3), (True, True, 0.05)])
+@pytest.mark.parametrize(
+    ("bf16", "compiles", "tolerance"),
+    [(True, False, 0.05), (False, True, 1e-3), (True, True, 0.05)],
+)
 def test_the_tuned_path_agrees_with_plain_fp32(bf16, compiles, tolerance):
     if compiles and (fault := compiler_fault(CPU)):
         pytest.skip(fault)
@@ -137,6 +163,35 @@ def test_the_tuned_path_agrees_with_plain_fp32(bf16, compiles, tolerance):
     assert not bf16 or min(errors) > 0
 
 
+@pytest.mark.parametrize("goes_on", [0.9, 0.1])
+def test_imagined_transitions_respect_real_and_predicted_ends(goes_on):
+    agent = make_agent("agent.imagination={steps: 2, rollouts: 50}", "agent.sac.discount=0.5")
+    for head, output in (
+        (agent.model.reward.network, 1),
+        (agent.model.continuation, np.log(goes_on / (1 - goes_on))),
+    ):
+        torch.nn.init.zeros_(head[-1].weight)
+        torch.nn.init.constant_(head[-1].bias, output)
+    batch = mixed_batch(STATE)
+    posterior = agent.model.loss(batch)[1].map(torch.Tensor.detach)
+    real = agent.transitions(batch, posterior)
+    rows = agent.imagined(posterior, real.valid)
+    starts_at = torch.cdist(rows.features[:50], real.features).argmin(1)
+    alive = real.valid[starts_at]
+    assert 0 < alive.sum() < 50
+    assert rows.valid.tolist() == [*alive.tolist(), *(alive & (goes_on > 0.5)).tolist()]
+    expected = 1 + 0.5 * goes_on if goes_on > 0.5 else 1
+    assert rows.reward[:50][alive].tolist() == pytest.approx([expected] * int(alive.sum()))
+
+
+def test_sac_draws_only_from_the_latest_batches():
+    torch.manual_seed(0)
+    pool = TransitionPool(batches=3)
+    for number in range(5):
+        pool.add(Transitions(*torch.full((6, 4), number)))
+        assert set(pool.sample(200).reward.tolist()) == set(range(max(0, number - 2), number + 1))
+
+
 def test_training_starts_from_five_random_episodes():
     agent = make_agent("agent.replay.steps_per_update=2")
     episodes = join(*[make_episode(3)] * 5)
@@ -147,7 +202,10 @@ def test_training_starts_from_five_random_episodes():
 
 
 def test_exploration_noise_follows_its_schedule_and_is_clipped():
-    words = ["agent.exploration={mode: noise, start: 5, end: 0.1, steps: 50}", "agent.replay.random_steps=0"]
+    words = [
+        "agent.exploration={mode: noise, start: 5, end: 0.1, steps: 50}",
+        "agent.replay.random_steps=0",
+    ]
     agent = make_agent(*words)
     step = {key: value[:1].repeat(2000, 0) for key, value in make_episode(1).items()}
     action, _ = agent.act(step, agent.initial_state(2000), explore=True)

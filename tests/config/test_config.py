@@ -27,12 +27,16 @@ def test_later_layers_win(tmp_path):
 
 def test_words_as_people_and_sweeps_write_them():
     config, agent = configure(
-        "steps=1e5", "--eval.every=20_000", "--compile=False", "--env.time_limit=None", "logdir=007",
+        "steps=1e5", "--eval.every=20_000", "--compile=False", "--env.time_limit=None",
         "agent.sac.layers=[64, 64]", "agent.adam.learning_rate=3e-4", "env.kwargs.g=9.8",
-        "env.obs=pixels", "env=gym:Pendulum-v1", "wandb.group=${HOME}",
+        "env.obs=pixels", "env=gym:Pendulum-v1", "wandb.group=${HOME}", "logdir=007",
     )  # fmt: skip
     assert (config.steps, config.eval.every, config.compile) == (100_000, 20_000, False)
-    assert (config.env.name, config.env.obs, config.env.kwargs) == ("gym:Pendulum-v1", "pixels", {"g": 9.8})
+    assert (config.env.name, config.env.obs, config.env.kwargs) == (
+        "gym:Pendulum-v1",
+        "pixels",
+        {"g": 9.8},
+    )
     assert (config.logdir, config.wandb.group, config.env.time_limit) == ("007", "${HOME}", None)
     assert (agent.sac.layers, agent.adam.learning_rate) == ((64, 64), 3e-4)
 

@@ -57,7 +57,9 @@ def test_frames_are_stored_once_as_bytes():
     assert sum(field.nbytes for field in replay._fields.values()) < 50 * 32 * 32 * 3 * 1.02
     batch = replay.sample(1, 10)
     start = int(batch["is_first"].flatten().nonzero())
-    np.testing.assert_array_equal(batch["image"][:, 0].roll(-start, 0), episode["image"], strict=True)
+    np.testing.assert_array_equal(
+        batch["image"][:, 0].roll(-start, 0), episode["image"], strict=True
+    )
 
 
 def record(steps, **options):

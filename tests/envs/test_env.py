@@ -78,7 +78,7 @@ def test_a_failure_restarts_the_episode_without_ending_it(fault):
 
 
 def test_repeated_failures_stop_with_the_cause():
-    with pytest.raises(RunError, match="3 episodes in a row.*lost the simulator"):
+    with pytest.raises(RunError, match=r"3 episodes in a row.*lost the simulator"):
         play(make(kwargs={"fail_at": 3, "fail_episodes": [0, 1, 2]}))
 
 

@@ -41,12 +41,16 @@ def python(code, *arguments, **environment):
     return subprocess.run(command, env=inherited | environment, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(("task", "camera"), [("walker-walk", 0), ("reacher-easy", 0), ("quadruped-escape", 2)])
+@pytest.mark.parametrize(
+    ("task", "camera"), [("walker-walk", 0), ("cartpole-swingup", 0), ("quadruped-escape", 2)]
+)
 def test_standard_is_exactly_dm_control_and_fast_is_close(needs_gl, tmp_path, task, camera):
     made = python(REFERENCE, task, camera, tmp_path / "a.npy", MUJOCO_GL=gl.backend())
     assert made.returncode == 0, made.stderr
     reference = np.load(tmp_path / "a.npy")
-    np.testing.assert_array_equal(picture(f"dmc:{task}", camera=camera, render="standard"), reference)
+    np.testing.assert_array_equal(
+        picture(f"dmc:{task}", camera=camera, render="standard"), reference
+    )
     difference = np.abs(picture(f"dmc:{task}", camera=camera).astype(int) - reference).mean()
     assert 0 < difference < 10
 

@@ -10,7 +10,11 @@ from worldmodel.envs.env import Env, Seeds
 
 DMC = [f"dmc:{domain}-{task}" for domain, task in suite.ALL_TASKS]
 CLASSIC = ["Acrobot-v1", "CartPole-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
-MUJOCO = [name for name, spec in gymnasium.registry.items() if ".mujoco." in str(spec.entry_point) and spec.version == 5]
+MUJOCO = [
+    name
+    for name, spec in gymnasium.registry.items()
+    if ".mujoco." in str(spec.entry_point) and spec.version == 5
+]
 GYM = [f"gym:{name}" for name in CLASSIC + MUJOCO]
 
 
@@ -37,7 +41,7 @@ def test_an_unknown_environment_is_never_stepped_past_its_end():
 def test_a_dm_control_termination_is_terminal():
     env = Env(shipped("dmc:lqr-lqr_2_1"), Seeds(0, 0))
     env.step(env.spaces.blank_action())
-    env.simulator._env.physics.data.qpos[:] = 0
+    env.simulator._env.physics.reset()  # to the origin, which is where lqr terminates
     step, _ = env.step(env.spaces.blank_action())
     assert step["is_terminal"]
     assert step["is_last"]

@@ -19,7 +19,9 @@ def test_returns_match_a_plain_loop(moves, n):
             total += weight * moves[time][0]
             weight *= moves[time][1]
             time += 1
-        assert [part[start].item() for part in returns] == pytest.approx([total, weight, time], abs=1e-4)
+        assert [part[start].item() for part in returns] == pytest.approx(
+            [total, weight, time], abs=1e-4
+        )
 
 
 def test_no_transition_leaves_an_ended_task_or_crosses_a_reset():

@@ -42,10 +42,15 @@ def soft_value(sac, critic, features, noise):
 
     if sac.actor.discrete:
         policy = distributions.Categorical(logits=sac.actor.network(features))
-        return sum(policy.probs[a] * (lower(a) - temperature * policy.log_prob(a)) for a in torch.arange(ACTIONS))
+        return sum(
+            policy.probs[a] * (lower(a) - temperature * policy.log_prob(a))
+            for a in torch.arange(ACTIONS)
+        )
     mean, log_std = sac.actor.gaussian(features)
     squash = distributions.TanhTransform(cache_size=1)
-    policy = distributions.TransformedDistribution(distributions.Normal(mean, log_std.exp()), squash)
+    policy = distributions.TransformedDistribution(
+        distributions.Normal(mean, log_std.exp()), squash
+    )
     action = squash(mean + log_std.exp() * noise)
     return lower(action) - temperature * policy.log_prob(action).sum()
 
@@ -65,7 +70,10 @@ def test_each_row_backs_up_its_own_next_state_through_the_target_twins(discrete)
 @either_action
 def test_the_actor_climbs_the_lower_of_both_online_twins(discrete):
     sac, _, batch, noise = make(discrete)
-    values = [soft_value(sac, sac.critic.online, batch.features[row], noise[row]) for row in range(1, ROWS)]
+    values = [
+        soft_value(sac, sac.critic.online, batch.features[row], noise[row])
+        for row in range(1, ROWS)
+    ]
     weights = list(sac.actor.network.parameters())
     expected = torch.autograd.grad(-torch.stack(values).mean(), weights)
     assert_close(torch.autograd.grad(sac.actor_loss(batch, noise)[0], weights), expected)
@@ -83,7 +91,9 @@ def test_the_target_moves_towards_the_online_critic(discrete):
 
 @either_action
 @pytest.mark.parametrize(("target_entropy", "direction"), [(50, 1), (-50, -1)])
-def test_a_tuned_temperature_chases_its_target_and_reaches_both_losses(discrete, target_entropy, direction):
+def test_a_tuned_temperature_chases_its_target_and_reaches_both_losses(
+    discrete, target_entropy, direction
+):
     sac, learner, batch, noise = make(discrete)
     sac.target_entropy = target_entropy
     before = sac.actor.log_temperature.item()

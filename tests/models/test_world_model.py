@@ -68,7 +68,9 @@ def test_overshooting_matches_rollouts_made_one_by_one(monkeypatch):
                 if batch["is_first"][time, row]:
                     break
                 latent = model.rssm.imagine(*latent[:2], batch["action"][time, row], torch.zeros(4))
-                seen = torch.distributions.Normal(posterior.mean[time, row], posterior.std[time, row])
+                seen = torch.distributions.Normal(
+                    posterior.mean[time, row], posterior.std[time, row]
+                )
                 foreseen = torch.distributions.Normal(latent.mean, latent.std)
                 if time > start + 1:
                     kls.append(torch.distributions.kl_divergence(seen, foreseen).sum())
@@ -100,8 +102,15 @@ def test_the_paper_preset_has_planets_sizes():
         *[(32, 3, 4, 4), (64, 32, 4, 4), (128, 64, 4, 4), (256, 128, 4, 4)],
         *[(1024, 128, 5, 5), (128, 64, 5, 5), (64, 32, 6, 6), (32, 3, 6, 6)],
     ]
-    assert (model.encoder.size, model.rssm.size, settings.batch, settings.length) == (1024, 230, 50, 50)
-    levels = model.encoder.standardise({"image": torch.arange(256, dtype=torch.uint8).expand(3, 64, 64, -1).permute(3, 1, 2, 0)})
+    assert (model.encoder.size, model.rssm.size, settings.batch, settings.length) == (
+        1024,
+        230,
+        50,
+        50,
+    )
+    levels = model.encoder.standardise(
+        {"image": torch.arange(256, dtype=torch.uint8).expand(3, 64, 64, -1).permute(3, 1, 2, 0)}
+    )
     assert len(levels["image"].unique()) == 2**5
 
 
@@ -112,13 +121,17 @@ def test_patch_layers_equal_convolutions():
     coarse = torch.conv2d(images.permute(0, 3, 1, 2), kernel, down.map.bias, stride=4)
     assert_close(down(images), coarse.permute(0, 2, 3, 1))
     torch.nn.init.zeros_(up.map.bias)
-    fine = torch.conv_transpose2d(coarse, up.map.weight.view(4, 4, 3, 5).permute(3, 2, 0, 1), stride=4)
+    fine = torch.conv_transpose2d(
+        coarse, up.map.weight.view(4, 4, 3, 5).permute(3, 2, 0, 1), stride=4
+    )
     assert_close(up(down(images)), fine.permute(0, 2, 3, 1))
 
 
 def test_statistics_in_chunks_equal_statistics_of_the_whole():
     generator = torch.Generator().manual_seed(0)
-    values = torch.randn(100, 4, generator=generator) * torch.tensor([1e-6, 1, 1e6, 0]) + torch.tensor([0, 3, 0, 0.1])
+    values = torch.randn(100, 4, generator=generator) * torch.tensor(
+        [1e-6, 1, 1e6, 0]
+    ) + torch.tensor([0, 3, 0, 0.1])
     standardiser = Standardiser((4,))
     for chunk in values.split([1, 30, 69]):
         standardiser.track(chunk)

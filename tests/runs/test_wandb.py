@@ -10,7 +10,13 @@ import worldmodel
 from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.wandb_logger import import_wandb
 
-RUN = ("preset=debug", "env=gym:Pendulum-v1", "env.time_limit=50", "env.obs=both", "env.image_size=16")
+RUN = (
+    "preset=debug",
+    "env=gym:Pendulum-v1",
+    "env.time_limit=50",
+    "env.obs=both",
+    "env.image_size=16",
+)
 
 
 @pytest.fixture
@@ -30,7 +36,25 @@ def read_back(folder):
 def test_a_run_reads_back_whole(wandb, tmp_path):
     worldmodel.train(*RUN, "wandb={project: tests, group: smoke}", logdir=tmp_path)
     folder, records = read_back(tmp_path)
-    open("/tmp/wb.json","w").write("\n".join(map(json.dumps,records)))
+    of_type = {
+        kind: [r[kind] for r in records if r["type"] == kind]
+        for kind in ("run", "metric", "history", "stats", "exit")
+    }
+    (run,) = of_type["run"]
+    assert (run["project"], run["run_group"]) == ("tests", "smoke")
+    assert run["config"]["update"]["agent"]["sac"]["discount"] == 0.99
+    assert [(m["glob_name"], m["step_metric"]) for m in of_type["metric"][:1]] == [
+        ("*", "env_step")
+    ]
+    assert (of_type["stats"], of_type["exit"][0]["exit_code"]) == ([], 0)
+
+    rows = [record["item"] for record in of_type["history"]]
+    scalars = [{k: v for k, v in row.items() if k[0] != "_"} for row in rows if "time" in row]
+    assert scalars == RunFolder(tmp_path).read_metrics()
+    media = [row for row in rows if "time" not in row]
+    assert [row["env_step"] for row in media] == [200, 400]
+    for key in ("eval/video", "prediction/image", "prediction/state"):
+        assert all((folder / "files" / row[f"{key}.path"]).stat().st_size for row in media)
 
 
 def test_it_is_off_until_a_project_is_named(tmp_path):
@@ -53,7 +77,9 @@ def test_without_credentials_it_logs_offline_and_says_so(wandb, tmp_path, monkey
     assert any(record["type"] == "history" for record in read_back(tmp_path)[1])
 
 
-@pytest.mark.parametrize("broken", ["wandb.init", "wandb.Run.log", "wandb.Video", "wandb.Run.finish"])
+@pytest.mark.parametrize(
+    "broken", ["wandb.init", "wandb.Run.log", "wandb.Video", "wandb.Run.finish"]
+)
 def test_its_failures_never_stop_training(wandb, tmp_path, monkeypatch, capsys, broken):
     def fail(*_, **__):
         raise ConnectionError("no route")

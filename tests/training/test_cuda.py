@@ -7,7 +7,17 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import BOTH, DISCRETE, feed, gradients, make_agent, make_episode, mixed_batch, relative_error, shake
+from helpers import (
+    BOTH,
+    DISCRETE,
+    feed,
+    gradients,
+    make_agent,
+    make_episode,
+    mixed_batch,
+    relative_error,
+    shake,
+)
 
 import worldmodel
 from worldmodel.data.replay import Replay
@@ -24,12 +34,16 @@ CUDA = torch.device("cuda", 0)
 def test_graphs_learn_what_eager_code_learns(spaces):
     weights = []
     for graphs in (False, True):
-        agent = make_agent("agent.model.overshooting=2", spaces=spaces, backend=Backend(CUDA, cuda_graphs=graphs))
+        agent = make_agent(
+            "agent.model.overshooting=2", spaces=spaces, backend=Backend(CUDA, cuda_graphs=graphs)
+        )
         start = torch.nn.utils.parameters_to_vector(agent.components.parameters())
         feed(agent, make_episode(300, spaces))
         while agent.update() is not None:
             pass
-        weights.append((torch.nn.utils.parameters_to_vector(agent.components.parameters()) - start).detach())
+        weights.append(
+            (torch.nn.utils.parameters_to_vector(agent.components.parameters()) - start).detach()
+        )
     assert len(agent._learn.graphs) == 1
     assert agent.memory.updates > 2 * WARM_UP_CALLS
     assert relative_error(weights[1], weights[0]) < 1e-3
@@ -101,7 +115,9 @@ def test_replay_that_does_not_fit_stays_on_the_host(monkeypatch):
 
 @pytest.mark.parametrize(("trains_on", "loads_on"), [("auto", "cpu"), ("cpu", "cuda")])
 def test_checkpoints_move_between_devices(tmp_path, trains_on, loads_on):
-    result = worldmodel.train("preset=debug", "env=gym:Pendulum-v1", device=trains_on, logdir=tmp_path)
+    result = worldmodel.train(
+        "preset=debug", "env=gym:Pendulum-v1", device=trains_on, logdir=tmp_path
+    )
     moved = worldmodel.evaluate(tmp_path, device=loads_on)
     assert moved.returns == pytest.approx(result.evaluation.returns, rel=1e-3)
 

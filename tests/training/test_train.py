@@ -23,7 +23,9 @@ def weights(folder):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    return worldmodel.train(*PENDULUM, "checkpoint.every=300", logdir=tmp_path_factory.mktemp("run"))
+    return worldmodel.train(
+        *PENDULUM, "checkpoint.every=300", logdir=tmp_path_factory.mktemp("run")
+    )
 
 
 def test_metrics_are_complete(trained):
@@ -47,7 +49,10 @@ def test_episode_files_match_the_logged_returns(trained):
 
 
 def test_checkpoints_hold_named_components_and_optimiser_state(trained):
-    assert sorted(path.name for path in (trained.logdir / "checkpoints").iterdir()) == ["300", "400"]
+    assert sorted(path.name for path in (trained.logdir / "checkpoints").iterdir()) == [
+        "300",
+        "400",
+    ]
     components = {name.split(".")[0] for name in weights(trained.logdir)}
     assert components == {"encoder", "rssm", "decoder", "reward", "continuation", "actor", "critic"}
     state = load_file(trained.files["checkpoint"] / "training.safetensors")
@@ -68,7 +73,9 @@ def test_an_evaluation_episode_does_not_depend_on_how_many_there_are(trained):
 
 
 def test_the_saved_config_repeats_the_run_however_often_it_is_evaluated(trained, tmp_path):
-    worldmodel.train(trained.logdir / "config.yaml", "eval={every: 70, episodes: 3}", logdir=tmp_path)
+    worldmodel.train(
+        trained.logdir / "config.yaml", "eval={every: 70, episodes: 3}", logdir=tmp_path
+    )
     torch.testing.assert_close(weights(tmp_path), weights(trained.logdir), atol=0, rtol=0)
 
 
@@ -92,7 +99,9 @@ def test_a_pixel_run_with_several_environments(needs_gl, tmp_path):
         assert (video.size, video.n_frames > 3) == ((256, 256), True)
     with Image.open(result.files["prediction/image"]) as video:
         assert video.size == (3 * 128, 128)
-    assert [row for row in RunFolder(tmp_path).read_metrics() if "updates" in row][-1]["time/rendering"] > 0
+    assert [row for row in RunFolder(tmp_path).read_metrics() if "updates" in row][-1][
+        "time/rendering"
+    ] > 0
 
 
 def test_a_state_run_needs_no_gl_and_a_pixel_run_says_so_at_once(tmp_path, monkeypatch, capsys):
@@ -106,7 +115,9 @@ def test_a_state_run_needs_no_gl_and_a_pixel_run_says_so_at_once(tmp_path, monke
 
 def test_an_environments_own_images_are_trained_on(tmp_path):
     words = ["preset=debug", "env=gym:toy_envs:Cameras-v0", "env.image_size=16"]
-    assert {"prediction/image", "prediction/state"} < worldmodel.train(*words, logdir=tmp_path).files.keys()
+    assert {"prediction/image", "prediction/state"} < worldmodel.train(
+        *words, logdir=tmp_path
+    ).files.keys()
 
 
 def test_without_a_compiler_it_says_so_and_runs_eagerly(tmp_path, monkeypatch, capsys):
@@ -115,7 +126,9 @@ def test_without_a_compiler_it_says_so_and_runs_eagerly(tmp_path, monkeypatch, c
     assert "no C++ compiler" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+@pytest.mark.parametrize(
+    ("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
+)
 def test_a_signal_saves_and_stops(tmp_path, monkeypatch, number, raised):
     advance, handler = Loop.advance, signal.getsignal(number)
 
@@ -133,15 +146,22 @@ def test_a_signal_saves_and_stops(tmp_path, monkeypatch, number, raised):
 
 def test_a_simulator_that_keeps_failing_leaves_a_checkpoint(tmp_path):
     with pytest.raises(RunError, match="lost the simulator"):
-        worldmodel.train(*COUNTER, "env.kwargs={fail_at: 5, fail_episodes: [9, 10, 11]}", logdir=tmp_path)
+        worldmodel.train(
+            *COUNTER, "env.kwargs={fail_at: 5, fail_episodes: [9, 10, 11]}", logdir=tmp_path
+        )
     assert worldmodel.load(tmp_path).env_step > 90
     assert len(list((tmp_path / "episodes").iterdir())) == 9
 
 
 def test_divergence_is_named_and_never_saved(tmp_path):
     with pytest.raises(RunError, match="diverged"):
-        worldmodel.train(*PENDULUM, "agent.adam.learning_rate=1e30", "checkpoint.every=50", logdir=tmp_path)
-    assert all(tensor.isfinite().all() for tensor in worldmodel.load(tmp_path).agent.components.state_dict().values())
+        worldmodel.train(
+            *PENDULUM, "agent.adam.learning_rate=1e30", "checkpoint.every=50", logdir=tmp_path
+        )
+    assert all(
+        tensor.isfinite().all()
+        for tensor in worldmodel.load(tmp_path).agent.components.state_dict().values()
+    )
 
 
 def test_code_that_a_checkpoint_names_is_imported_only_on_request(tmp_path):

@@ -17,6 +17,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 MAX_FILE_BYTES = 2**20
 _SHORTHAND = {"agent": "agent.name", "env": "env.name"}
+_GROUPS = {"agent", "env", "env.kwargs", "eval", "checkpoint", "log", "wandb"}
 # Names that may look like numbers: logdir=007 must not become 7.
 _TEXT_KEYS = {"logdir", "wandb.project", "wandb.entity", "wandb.group"}
 
@@ -53,6 +54,8 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Flat:
     flat: Flat = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
+        if value is None and key in _GROUPS:
+            continue  # a heading whose lines are all commented out
         # An environment's own arguments are passed on whole.
         if isinstance(value, Mapping) and not key.startswith("env.kwargs."):
             entries = flatten(value, f"{key}.")

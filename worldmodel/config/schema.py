@@ -89,8 +89,10 @@ def validate(schema: type[S], values: dict[str, Any], prefix: str = "") -> S:
     if problem["type"] == "model_type":
         members = [name for name in keys if name.startswith(f"{key}.")]
         raise UserError(f"'{key}' is a group of settings. Set one of: {', '.join(members)}.")
-    key = next((name for name in keys if key.startswith(f"{name}.")), key)
     reason = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:  # a rule across several settings
+        raise UserError(f"{reason}.")
+    key = next((name for name in keys if key.startswith(f"{name}.")), key)
     raise UserError(f"Invalid {key}={problem['input']!r}: {reason}.")
 
 

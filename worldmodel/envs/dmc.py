@@ -1,6 +1,7 @@
 """The dm_control suite."""
 
 import math
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from worldmodel.errors import UserError, unknown
 
 # Pictures come from `Camera`, so dm_control needs no GL of its own and state runs need none at all.
 with gl.disabled():
+    if find_spec("dm_control") is None:
+        raise UserError("dm_control is missing. Run: pip install --no-deps dm-control")
     from dm_control import suite
 
 from worldmodel.envs.camera import Camera

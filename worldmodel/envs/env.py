@@ -35,7 +35,7 @@ class Seeds:
 
 @dataclass
 class Score:
-    """An episode's result. `length` is in simulator steps; steps past termination are in neither."""
+    """An episode's result. `length` is in simulator steps. None past termination counts."""
 
     total_reward: float = 0.0
     length: int = 0

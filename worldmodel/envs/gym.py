@@ -88,7 +88,7 @@ def _make(name: str, settings: EnvSettings) -> gymnasium.Env:
             gl.backend()  # in case the user's module renders with MuJoCo itself
     if settings.steps_past_termination:
         warnings.filterwarnings("ignore", message=".*already returned terminated = True")
-    arguments = {"disable_env_checker": True} | settings.kwargs
+    arguments: dict[str, Any] = {"disable_env_checker": True} | settings.kwargs
     if settings.time_limit is not None:
         arguments["max_episode_steps"] = -1
     try:

@@ -38,9 +38,10 @@ def resize(image: np.ndarray, size: int) -> np.ndarray:
     if image.shape[:2] == (size, size):
         return image.copy()
     planes = [image] if image.shape[-1] == 3 else np.moveaxis(image, -1, 0)
-    return np.dstack(
-        [Image.fromarray(plane).resize((size, size), Image.Resampling.BOX) for plane in planes]
+    resized = (
+        Image.fromarray(plane).resize((size, size), Image.Resampling.BOX) for plane in planes
     )
+    return np.dstack([np.asarray(plane) for plane in resized])
 
 
 def _leaves(space: spaces.Space, value: Any) -> Iterator[tuple[spaces.Space, Any]]:

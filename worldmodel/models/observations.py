@@ -84,6 +84,5 @@ class Decoder(nn.Module):
     def forward(self, features: Tensor) -> dict[str, Tensor]:
         rows = features.flatten(0, -2)
         return {
-            key: getattr(self, key)(rows).unflatten(0, features.shape[:-1])
-            for key in self._shapes
+            key: getattr(self, key)(rows).unflatten(0, features.shape[:-1]) for key in self._shapes
         }

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class Returns(NamedTuple):
-    """The return from step t is `reward[t] + discount[t] * value[end[t]]`. All are (time, batch)."""
+    """Each (time, batch). The return from step t is `reward[t] + discount[t] * value[end[t]]`."""
 
     reward: Tensor
     discount: Tensor

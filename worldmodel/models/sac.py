@@ -23,7 +23,7 @@ _LOG_STD_RANGE = (-5.0, 2.0)
 class TemperatureSettings(Settings):
     initial: PositiveFloat = 0.1
     tune: bool = True
-    continuous_entropy: float = -1.0  # the target, per action dimension
+    continuous_entropy: float = -0.3  # the target, per action dimension
     discrete_entropy: Fraction = 0.5  # the target, as a share of the uniform policy's
 
 
@@ -79,7 +79,7 @@ class Actor(nn.Module):
 
 
 class TwinQ(nn.Module):
-    """Two Q-functions: (2, n) values of the given actions, or (2, n, actions) of all discrete ones."""
+    """Two Q-functions: (2, n) values of the given actions, or (2, n, actions) of all choices."""
 
     def __init__(self, inputs: int, actions: int, discrete: bool, settings: SacSettings) -> None:
         super().__init__()

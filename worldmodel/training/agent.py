@@ -36,7 +36,7 @@ class Context:
 
 class Agent(ABC):
     """An agent owns its memory and its schedule. The loop hands it every step, and asks it to
-    act and to update. It registers its networks in `components`, and its optimisers in `optimisers`.
+    act and to update. What it puts in `components` and `optimisers` is checkpointed.
     """
 
     settings_class: ClassVar[type[Settings]] = Settings

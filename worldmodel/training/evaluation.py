@@ -109,7 +109,7 @@ class Evaluator:
         copies = len(self._envs)
         for env, seeds in zip(self._envs, self._seeds, strict=True):
             env.restart(seeds)
-        # Each copy has its own episodes to play: taking the first to finish would favour short ones.
+        # Each copy has its own episodes: taking the first to finish would favour short ones.
         playing = list(range(copies))
         scores: dict[int, Score] = {}
         steps = [self.spaces.blank_step()] * copies

@@ -138,7 +138,8 @@ class Monitor:
 
 def _optimiser_state(agent: Agent) -> dict[str, Tensor]:
     """Adam's moments and step counts, named OPTIMISER.PARAMETER.FIELD."""
-    names = {parameter: name for name, parameter in agent.components.named_parameters()}
+    parameters = agent.components.named_parameters()
+    names: dict[Tensor, str] = {parameter: name for name, parameter in parameters}
     return {
         f"{group}.{names[parameter]}.{field}": tensor
         for group, optimiser in agent.optimisers.items()

@@ -16,7 +16,7 @@ class AdamSettings(Settings):
 
 
 class Optimiser:
-    def __init__(self, parameters: Iterable[nn.Parameter], settings: AdamSettings) -> None:
+    def __init__(self, parameters: Iterable[Tensor], settings: AdamSettings) -> None:
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._max_norm = settings.max_gradient_norm
         device = self.parameters[0].device.type
@@ -36,5 +36,5 @@ class Optimiser:
 
     def step(self) -> None:
         if self._max_norm is not None:
-            nn.utils.clip_grad_norm_(self.parameters, self._max_norm, foreach=True)
+            nn.utils.clip_grad_norm_(self.parameters, self._max_norm)
         self.adam.step()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from worldmodel.models.sac import SacSettings, SoftActorCritic, Transitions
 from worldmodel.training.backend import Backend
@@ -13,8 +13,8 @@ from worldmodel.training.optimiser import AdamSettings, Optimiser
 class SacLearner:
     def __init__(self, sac: SoftActorCritic, settings: SacSettings, backend: Backend) -> None:
         self._sac, self._settings, self._backend = sac, settings, backend
-        self._online = list(sac.critic.online.parameters())
-        self._target = list(sac.critic.target.parameters())
+        self._online: list[Tensor] = list(sac.critic.online.parameters())
+        self._target: list[Tensor] = list(sac.critic.target.parameters())
         adam = AdamSettings(learning_rate=settings.learning_rate)
         self.optimisers = {
             "critic": Optimiser(self._online, adam),
@@ -49,6 +49,6 @@ class SacLearner:
         return {"sac/value": value, "sac/entropy": entropy, "sac/temperature": temperature}
 
 
-def _set_trainable(parameters: Iterable[nn.Parameter], trainable: bool) -> None:
+def _set_trainable(parameters: Iterable[Tensor], trainable: bool) -> None:
     for parameter in parameters:
         parameter.requires_grad = trainable
