@@ -16,7 +16,7 @@ from worldmodel.config.layers import check, resolve
 from worldmodel.config.parsing import parse
 from worldmodel.envs.batch import EnvBatch
 from worldmodel.training.agent import Agent, Context, agent_class_and_settings
-from worldmodel.training.backend import make_backend
+from worldmodel.training.backend import choose_preset, make_backend
 
 DECISIONS = 300
 WARM_UP_UPDATES = 6
@@ -43,7 +43,7 @@ def main() -> None:
     user = parse(["compile=true", *sys.argv[1:]])
     chosen = check(user)
     tuned = make_backend(chosen)
-    preset = chosen.preset or ("gpu" if tuned.device.type == "cuda" else "cpu")
+    preset = choose_preset(chosen)
     eager = replace(tuned, compiles=False, cuda_graphs=False)
     backends = [replace(eager, bf16=False), eager, replace(tuned, compiles=False), tuned]
     for backend in {str(backend): backend for backend in backends}.values():

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from time import perf_counter
@@ -170,7 +171,8 @@ class Env:
         return {"image": observation["image"]} if wanted == "pixels" else observation
 
     def _fail(self, error: Exception, report: Report) -> None:
-        report.failure = f"{type(error).__name__}: {error}"
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        report.failure = f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"
         self._ended = True
         self._failures += 1
         if self._failures >= MAX_FAILURES_IN_A_ROW:

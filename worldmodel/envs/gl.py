@@ -67,8 +67,15 @@ def render_on_gpu(cuda_index: int) -> None:
 @cache
 def load_triton_first() -> None:
     """Importing Triton after Mesa segfaults, and torch's optimisers import it if it is there."""
-    with suppress(ImportError):
-        import_module("triton")
+    flags = sys.getdlopenflags()
+    if "OpenGL" in sys.modules:
+        # The caller has loaded GL already. Keep Triton's LLVM from binding to Mesa's.
+        sys.setdlopenflags(flags | getattr(os, "RTLD_DEEPBIND", 0))
+    try:
+        with suppress(ImportError):
+            import_module("triton")
+    finally:
+        sys.setdlopenflags(flags)
 
 
 @contextmanager

@@ -95,7 +95,8 @@ def _make(name: str, settings: EnvSettings) -> gymnasium.Env:
         env = gymnasium.make(name, **arguments)
         if env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
             env.close()
-            env = gymnasium.make(name, **arguments | {"render_mode": "rgb_array"})
+            arguments["render_mode"] = "rgb_array"
+            env = gymnasium.make(name, **arguments)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         raise UserError(f"Cannot make gym:{name}: {error}") from error
     return env

@@ -15,6 +15,8 @@ from torch import Tensor, nn
 
 from worldmodel.models.networks import Style
 
+_MAX_CROP = 2  # pixels; PlaNet's encoder sees 62 of 64
+
 
 class Layer(NamedTuple):
     """`channels` counts those on the coarse side: an encoder's output, a decoder's input."""
@@ -64,10 +66,12 @@ class ImageEncoder(nn.Module):
     def __init__(self, shape: tuple[int, ...], layers: Sequence[Layer], style: Style) -> None:
         super().__init__()
         side, _, channels = shape
-        # Pad until patches tile the image and every kernel fits.
-        self._padding = 0
-        while not (grid := _grid_after(side + self._padding, layers)):
-            self._padding += 1
+        # The smallest grid that sees the whole image, which is padded or cropped to fit it.
+        grid = _grid_covering(side - _MAX_CROP, layers)
+        seen = grid
+        for _, kernel, stride in reversed(layers):
+            seen = (seen - 1) * stride + kernel
+        self._padding = seen - side
         self.layers = nn.Sequential()
         for layer in layers:
             self.layers.extend([Downsample(channels, layer), _activation(style)])
@@ -87,9 +91,8 @@ class ImageDecoder(nn.Module):
         self, inputs: int, shape: tuple[int, ...], layers: Sequence[Layer], style: Style
     ) -> None:
         super().__init__()
-        self._side = grid = shape[0]
-        for layer in reversed(layers):
-            grid = max(1, math.ceil((grid - layer.kernel) / layer.stride) + 1)
+        self._side = shape[0]
+        grid = _grid_covering(self._side, layers[::-1])
         self.layers = nn.Sequential(
             nn.Linear(inputs, grid * grid * layers[0].channels),
             nn.Unflatten(1, (grid, grid, layers[0].channels)),
@@ -108,9 +111,7 @@ def _activation(style: Style) -> nn.Module:
     return Style(activation=style.activation, layer_norm=False).nonlinearity(0)
 
 
-def _grid_after(side: int, layers: Sequence[Layer]) -> int | None:
-    for _, kernel, stride in layers:
-        if side < kernel or (kernel == stride and side % stride):
-            return None
-        side = (side - kernel) // stride + 1
+def _grid_covering(side: int, fine_to_coarse: Sequence[Layer]) -> int:
+    for _, kernel, stride in fine_to_coarse:
+        side = max(1, math.ceil((side - kernel) / stride) + 1)
     return side

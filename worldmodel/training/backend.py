@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map_only
 
 from worldmodel.config.schema import Config
 from worldmodel.console import say
+from worldmodel.envs import gl
 from worldmodel.errors import UserError
 from worldmodel.machine import keep_freed_memory, usable_cores
 from worldmodel.training.graphs import Graphed
@@ -82,8 +83,10 @@ def make_backend(config: Config, training: bool = True) -> Backend:
     cuda = device.type == "cuda"
     if cuda:
         torch.cuda.set_device(device)
+        gl.render_on_gpu(device.index)
     torch.set_num_threads(config.threads or min(usable_cores(), 2 if cuda else MAX_DEFAULT_THREADS))
     keep_freed_memory()
+    gl.load_triton_first()
     bf16 = is_fast_at_bf16(device) if config.precision == "auto" else config.precision == "bf16"
     compiles = config.steps >= COMPILE_FROM_STEPS if config.compile == "auto" else config.compile
     compiles = compiles and training
@@ -103,6 +106,10 @@ def choose_device(name: str) -> torch.device:
             "Set device=cpu, or run `worldmodel doctor`."
         )
     return torch.device("cuda", index)
+
+
+def choose_preset(config: Config) -> str:
+    return config.preset or ("gpu" if choose_device(config.device).type == "cuda" else "cpu")
 
 
 def is_fast_at_bf16(device: torch.device) -> bool:

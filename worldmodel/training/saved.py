@@ -8,7 +8,6 @@ from typing import Any
 
 from worldmodel.config.parsing import Source, flatten, nest, parse
 from worldmodel.config.schema import Config, validate
-from worldmodel.envs import gl
 from worldmodel.errors import UserError
 from worldmodel.runs.checkpoints import load_checkpoint
 from worldmodel.runs.media import check_video_path
@@ -62,8 +61,6 @@ def evaluate(
         _require_named("env", config.env.name, user)
     if video is not None:
         check_video_path(Path(video))
-    if agent.context.backend.device.type == "cuda":
-        gl.render_on_gpu(agent.context.backend.device.index)
     with closing(Evaluator(config.env, config.eval.episodes, config.seed)) as evaluator:
         if evaluator.spaces != agent.context.spaces:
             raise UserError(

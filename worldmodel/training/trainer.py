@@ -12,13 +12,12 @@ from worldmodel.config.layers import check, resolve
 from worldmodel.config.parsing import Source, parse
 from worldmodel.config.schema import Config
 from worldmodel.console import say
-from worldmodel.envs import gl
 from worldmodel.envs.batch import EnvBatch
 from worldmodel.errors import RunError
 from worldmodel.runs.folder import RunFolder, default_logdir
 from worldmodel.runs.wandb_logger import WandbLogger
 from worldmodel.training.agent import Context, agent_class_and_settings
-from worldmodel.training.backend import choose_device, make_backend
+from worldmodel.training.backend import choose_preset, make_backend
 from worldmodel.training.evaluation import Evaluation, Evaluator
 from worldmodel.training.loop import Loop
 from worldmodel.training.monitor import Monitor
@@ -42,14 +41,12 @@ def train(*sources: Source, **settings: Any) -> Result:
     """
     user = parse([*sources, settings])
     chosen = check(user)
-    device = choose_device(chosen.device)
-    preset = chosen.preset or ("gpu" if device.type == "cuda" else "cpu")
+    preset = choose_preset(chosen)
     config = resolve(user, preset)
     agent_class_and_settings(config)  # report a mistake before the simulator has loaded
     run = RunFolder(Path(config.logdir or default_logdir(config)).expanduser())
     run.check_unused()
-    if device.type == "cuda":
-        gl.render_on_gpu(device.index)
+    backend = make_backend(config)
 
     with ExitStack() as cleanup:
         envs = cleanup.enter_context(closing(EnvBatch(config.env, config.seed)))
@@ -61,7 +58,6 @@ def train(*sources: Source, **settings: Any) -> Result:
         complete = {"name": config.agent["name"]} | agent_settings.model_dump(mode="json")
         config = config.model_copy(update={"agent": complete, "logdir": str(run.path)})
 
-        backend = make_backend(config)
         torch.manual_seed(config.seed)
         context = Context(envs.spaces, backend, envs.count, config.steps, config.seed, run.episodes)
         agent = agent_class(agent_settings, context)
