@@ -1,1 +1,2 @@
+# The defaults are sized for a few CPU cores.
 rules: []

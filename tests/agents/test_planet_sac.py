@@ -17,6 +17,8 @@ from helpers import (
     shake,
 )
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import worldmodel
 from worldmodel.data.steps import select
@@ -125,6 +127,16 @@ def test_acting_step_by_step_gives_the_training_latents(spaces):
         assert_close(torch.from_numpy(action), greedy)
 
 
+class NoHostTensors(TorchDispatchMode):
+    """`meta` lets CPU scalars and indices through, which a CUDA graph would freeze."""
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        result = function(*arguments, **keywords or {})
+        tensors = [x for x in tree_leaves([arguments, keywords, result]) if torch.is_tensor(x)]
+        assert all(tensor.is_meta for tensor in tensors), function
+        return result
+
+
 @every_kind
 @pytest.mark.parametrize("preset", ["debug", "cpu", "gpu", "paper"])
 def test_sampling_updating_and_acting_run_on_the_meta_device(spaces, preset):
@@ -134,7 +146,11 @@ def test_sampling_updating_and_acting_run_on_the_meta_device(spaces, preset):
     feed(agent, make_episode(40, spaces))
     assert {value.device for value in agent.update().values()} == {META}
     step = {key: value[0] for key, value in mixed_batch(spaces, META).items()}
-    action, _ = agent.policy(step, agent.initial_state(3), True, torch.ones((), device=META))
+    for optimiser in agent.optimisers.values():
+        optimiser.adam.step = lambda: None  # it counts steps on the host, except on CUDA
+    with NoHostTensors():
+        assert agent.update()
+        action, _ = agent.policy(step, agent.initial_state(3), True, torch.ones((), device=META))
     assert action.device == META
 
 

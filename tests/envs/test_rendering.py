@@ -98,6 +98,17 @@ def test_without_gl_the_package_is_named(broken_backends):
         gl.backend()
 
 
+@pytest.mark.parametrize(
+    ("driver", "users", "expected"),
+    [("libEGL_nvidia.so", None, "2"), ("libEGL_nvidia.so", "5", "5"), (None, None, None)],
+)
+def test_egl_is_pointed_at_the_jobs_gpu(monkeypatch, driver, users, expected):
+    monkeypatch.setattr(gl, "find_library", lambda name: driver)
+    monkeypatch.setattr(os, "environ", {"MUJOCO_EGL_DEVICE_ID": users} if users else {})
+    gl.render_on_gpu(2)
+    assert os.environ.get("MUJOCO_EGL_DEVICE_ID") == expected
+
+
 def test_state_tasks_load_no_gl():
     code = """
 import sys

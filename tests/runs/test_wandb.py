@@ -42,7 +42,7 @@ def test_a_run_reads_back_whole(wandb, tmp_path):
     }
     (run,) = of_type["run"]
     assert (run["project"], run["run_group"]) == ("tests", "smoke")
-    assert run["config"]["update"]["agent"]["sac"]["discount"] == 0.99
+    assert run["config"]["update"]["agent"]["sac"]["n_step"] == 3
     assert [(m["glob_name"], m["step_metric"]) for m in of_type["metric"][:1]] == [
         ("*", "env_step")
     ]

@@ -37,7 +37,7 @@ def test_graphs_learn_what_eager_code_learns(spaces):
         agent = make_agent(
             "agent.model.overshooting=2", spaces=spaces, backend=Backend(CUDA, cuda_graphs=graphs)
         )
-        start = torch.nn.utils.parameters_to_vector(agent.components.parameters())
+        start = torch.nn.utils.parameters_to_vector(agent.components.parameters()).detach()
         feed(agent, make_episode(300, spaces))
         while agent.update() is not None:
             pass
@@ -98,10 +98,15 @@ def test_graphed_acting_matches_eager_acting():
 
 
 def test_a_failed_capture_says_so_and_runs_eagerly(capsys):
+    earlier = Graphed(torch.rand_like, CUDA)
+    draws = [earlier(torch.ones(2)) for _ in range(WARM_UP_CALLS + 2)]
     function = Graphed(lambda x: x * (torch.rand_like(x) + 1).floor().sum().item(), CUDA)
     for _ in range(WARM_UP_CALLS + 3):
         assert function(torch.ones(2)).tolist() == [2, 2]
     assert capsys.readouterr().err.count("capture failed") == 1
+    draws += [earlier(torch.ones(2)) for _ in range(WARM_UP_CALLS + 2)]
+    assert earlier.graphs
+    assert len(torch.cat(draws).unique()) == 2 * len(draws)
 
 
 def test_replay_that_does_not_fit_stays_on_the_host(monkeypatch):

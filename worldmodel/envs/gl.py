@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from ctypes.util import find_library
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -60,8 +61,9 @@ def create_context(size: int) -> Any:
 
 
 def render_on_gpu(cuda_index: int) -> None:
-    """MuJoCo reads this as an index into CUDA_VISIBLE_DEVICES and finds the matching EGL device."""
-    os.environ.setdefault("MUJOCO_EGL_DEVICE_ID", str(cuda_index))
+    """MuJoCo takes the first of CUDA_VISIBLE_DEVICES by itself, and any other by this index."""
+    if cuda_index > 0 and find_library("EGL_nvidia"):  # without it, EGL has no such device
+        os.environ.setdefault("MUJOCO_EGL_DEVICE_ID", str(cuda_index))
 
 
 @cache

@@ -18,7 +18,7 @@ Layers = Annotated[tuple[Layer, ...], Field(min_length=1)]
 
 class EncoderSettings(Settings):
     state: tuple[PositiveInt, ...] = (128,)
-    image: Layers = (Layer(64, 8, 8), Layer(128, 2, 2))
+    image: Layers = (Layer(16, 8, 4), Layer(32, 3, 2), Layer(64, 3, 2))
     image_bits: Annotated[int, Field(ge=1, le=8)] = 8
 
 

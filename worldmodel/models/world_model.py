@@ -27,7 +27,7 @@ Batch = dict[str, Tensor]
 class LossWeights(Settings):
     """Observation losses are half the squared error, summed over elements."""
 
-    image: NonNegativeFloat = 0.01
+    image: NonNegativeFloat = 0.003
     state: NonNegativeFloat = 10.0
     reward: NonNegativeFloat = 100.0
     continuation: NonNegativeFloat = 10.0

@@ -32,6 +32,7 @@ class Context:
     steps: int = 0  # how many it will train for; zero when it is loaded only to act
     seed: int = 0
     episode_folder: Path | None = None
+    action_repeat: int = 1
 
 
 class Agent(ABC):

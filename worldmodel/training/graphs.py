@@ -1,8 +1,10 @@
 """CUDA graphs: a whole update or action as one launch."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -20,11 +22,14 @@ class Graphed:
     Tensor arguments may be on any device. Python side effects happen only until the capture.
     """
 
+    _instances: ClassVar["WeakSet[Graphed]"] = WeakSet()
+
     def __init__(self, function: Callable, device: torch.device) -> None:
         self._function, self._device = function, device
         self._stream = torch.cuda.Stream(device)
         self._calls: Counter[tuple] = Counter()
         self.graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, list[Any], Any]] = {}
+        self._instances.add(self)
 
     def __call__(self, *arguments: Any) -> Any:
         leaves, structure = tree_flatten(arguments)
@@ -54,15 +59,28 @@ class Graphed:
     def _capture(self, key: tuple, inputs: list[Any], arguments: tuple) -> bool:
         graph = torch.cuda.CUDAGraph()
         main = torch.cuda.current_stream(self._device)
+        # Collecting an earlier agent's graphs in the middle of a capture would invalidate it.
+        collects = gc.isenabled()
+        gc.disable()
         try:
             with torch.cuda.graph(graph, stream=self._stream):
                 outputs = self._function(*arguments)
         except RuntimeError as error:
             say(f"CUDA graph capture failed, so this runs eagerly: {str(error).splitlines()[0]}")
-            # A failed capture leaves its stream current, and the random generator in capture mode.
             torch.cuda.set_stream(main)
-            generator = torch.cuda.default_generators[self._device.index]
-            generator.graphsafe_set_state(generator.clone_state())
+            self._replace_random_state()
             return False
+        finally:
+            if collects:
+                gc.enable()
         self.graphs[key] = (graph, inputs, outputs)
         return True
+
+    def _replace_random_state(self) -> None:
+        """A failed capture leaves it unusable. Graphs made with the old one are captured again."""
+        generator = torch.cuda.default_generators[self._device.index]
+        generator.graphsafe_set_state(generator.clone_state())
+        for graphed in self._instances:
+            for key in graphed.graphs:
+                del graphed._calls[key]
+            graphed.graphs.clear()

@@ -21,15 +21,17 @@ class ReplaySettings(Settings):
     # Actions are random until either is reached.
     random_episodes: NonNegativeInt = 5
     random_steps: NonNegativeInt = 5_000
-    steps_per_update: PositiveFloat = 4
+    steps_per_update: PositiveFloat = 10
 
 
 class Memory:
     def __init__(self, settings: ReplaySettings, context: Context) -> None:
         self._settings, self._spaces = settings, context.spaces
         lanes, backend = context.env_count, context.backend
-        # A step gives one record, and at most one more for a reset. Lanes fill at the same rate.
-        capacity = min(settings.capacity, 2 * context.steps + CHUNK * lanes)
+        # A short run needs less: a record for each decision, and as many again for resets.
+        capacity = min(
+            settings.capacity, 2 * context.steps // context.action_repeat + CHUNK * lanes
+        )
         self.replay = Replay(context.spaces, capacity, lanes, _replay_device(capacity, context))
         self._recorder = Recorder(self.replay, lanes, context.episode_folder, settings.max_return)
         self._sample = self.replay.sample

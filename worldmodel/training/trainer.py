@@ -59,7 +59,15 @@ def train(*sources: Source, **settings: Any) -> Result:
         config = config.model_copy(update={"agent": complete, "logdir": str(run.path)})
 
         torch.manual_seed(config.seed)
-        context = Context(envs.spaces, backend, envs.count, config.steps, config.seed, run.episodes)
+        context = Context(
+            envs.spaces,
+            backend,
+            envs.count,
+            config.steps,
+            config.seed,
+            run.episodes,
+            config.env.action_repeat,
+        )
         agent = agent_class(agent_settings, context)
         run.create(config)
         say(f"{config.agent['name']} on {config.env.name}: {envs.spaces}")
