@@ -64,8 +64,14 @@ def make_simulator(settings: EnvSettings) -> Simulator:
         from worldmodel.envs.gym import Gym
 
         return Gym(name, settings)
+    if family == "gridworld":
+        from worldmodel.envs.gridworld import GRIDWORLD_ID
+        from worldmodel.envs.gym import Gym
+
+        arguments = settings.kwargs | {"mode": name}
+        return Gym(GRIDWORLD_ID, settings.model_copy(update={"kwargs": arguments}))
     raise UserError(
-        f"Unknown environment '{settings.name}'. Write dmc:DOMAIN-TASK, gym:ID or gym:my_module:ID."
+        f"Unknown environment '{settings.name}'. Write dmc:DOMAIN-TASK, gym:ID, gym:my_module:ID or gridworld:MODE."
     )
 
 

@@ -29,7 +29,8 @@ class Gym:
         self._name, self._settings = name, settings
         self._env = _make(name, settings)
         task: Any = self._env.unwrapped
-        self.portable = ":" in name or type(task).__module__.startswith("gymnasium.")
+        package = type(task).__module__.partition(".")[0]
+        self.portable = ":" in name or package in ("gymnasium", "worldmodel")
         self.seconds_per_step = 1 / (task.metadata.get("render_fps") or 30)
 
         self._actions = actions = self._env.action_space
@@ -98,7 +99,7 @@ def _make(name: str, settings: EnvSettings) -> gymnasium.Env:
             arguments["render_mode"] = "rgb_array"
             env = gymnasium.make(name, **arguments)
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
-        raise UserError(f"Cannot make gym:{name}: {error}") from error
+        raise UserError(f"Cannot make {settings.name}: {error}") from error
     return env
 
 
