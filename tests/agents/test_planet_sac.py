@@ -165,9 +165,6 @@ def test_the_tuned_path_agrees_with_plain_fp32(bf16, compiles, tolerance):
     for backend in (Backend(CPU), Backend(CPU, bf16, compiles)):
         agent = make_agent("agent.sac_updates=1", spaces=BOTH, backend=backend)
         shake(agent.components)
-        if not found:
-            for optimiser in agent.optimisers.values():
-                optimiser.adam.param_groups[0]["fused"] = False
         metrics = agent.learn(mixed_batch(BOTH))
         found.append((metrics, gradients(agent), list(agent.components.state_dict())))
     (metrics, plain, names), (tuned_metrics, tuned, tuned_names) = found

@@ -77,6 +77,21 @@ def test_without_credentials_it_logs_offline_and_says_so(wandb, tmp_path, monkey
     assert any(record["type"] == "history" for record in read_back(tmp_path)[1])
 
 
+def test_without_a_connection_it_logs_offline(wandb, tmp_path, monkeypatch, capsys):
+    real_init = wandb.init
+
+    def unreachable(**arguments):
+        if arguments["mode"] != "offline":
+            raise wandb.errors.CommError("timed out")
+        return real_init(**arguments)
+
+    monkeypatch.setattr(wandb, "init", unreachable)
+    monkeypatch.setattr("worldmodel.runs.wandb_logger.has_credentials", lambda: True)
+    worldmodel.train(*RUN, "steps=20", "wandb={project: tests, mode: online}", logdir=tmp_path)
+    assert "could not connect (timed out)" in capsys.readouterr().err
+    assert any(record["type"] == "history" for record in read_back(tmp_path)[1])
+
+
 @pytest.mark.parametrize(
     "broken", ["wandb.init", "wandb.Run.log", "wandb.Video", "wandb.Run.finish"]
 )

@@ -86,7 +86,10 @@ def test_an_existing_run_is_never_overwritten(trained):
     assert (trained.logdir / "metrics.jsonl").read_bytes() == before
 
 
-@pytest.mark.parametrize("mistake", ["env=dmc:nothing-here", "agent.batch=0", "device=cuda:99"])
+@pytest.mark.parametrize(
+    "mistake",
+    ["env=dmc:nothing-here", "agent.batch=0", "device=cuda:99", {"env.kwargs.g": np.array(9.8)}],
+)
 def test_a_mistake_leaves_no_folder(tmp_path, mistake):
     with pytest.raises(UserError):
         worldmodel.train(*PENDULUM, mistake, logdir=tmp_path / "run")

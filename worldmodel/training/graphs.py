@@ -33,7 +33,8 @@ class Graphed:
 
     def __call__(self, *arguments: Any) -> Any:
         leaves, structure = tree_flatten(arguments)
-        key = tuple(leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+        # With the structure, so that a dict in another order is never copied to the wrong inputs.
+        key = (str(structure), *(x.shape if isinstance(x, Tensor) else x for x in leaves))
         if key not in self.graphs:
             inputs = tree_map_only(Tensor, lambda leaf: leaf.to(self._device, copy=True), leaves)
             arguments = tree_unflatten(inputs, structure)
