@@ -23,6 +23,6 @@ def test_progress_shows_return_speed_and_time_left(monkeypatch, terminal):
         for step in (1000, 2000, 3000):
             shown.show(step)
     assert re.search(
-        r"step 3,000/9,000  return 12.5  \d+ steps/s  \d:\d\d:\d\d left", output.getvalue()
+        r"step 3,000/9,000  return 12.5  [\d,]+ steps/s  \d:\d\d:\d\d left", output.getvalue()
     )
     assert ("\x1b" in output.getvalue()) == terminal

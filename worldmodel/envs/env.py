@@ -71,7 +71,8 @@ def make_simulator(settings: EnvSettings) -> Simulator:
         arguments = settings.kwargs | {"mode": name}
         return Gym(GRIDWORLD_ID, settings.model_copy(update={"kwargs": arguments}))
     raise UserError(
-        f"Unknown environment '{settings.name}'. Write dmc:DOMAIN-TASK, gym:ID, gym:my_module:ID or gridworld:MODE."
+        f"Unknown environment '{settings.name}'. "
+        "Write dmc:DOMAIN-TASK, gym:ID, gym:my_module:ID or gridworld:MODE."
     )
 
 

@@ -21,6 +21,7 @@ class Progress:
         self._bar = progress.Progress(
             *columns, console=console, auto_refresh=False, redirect_stdout=False, transient=True
         )
+        self._bar.speed_estimate_period = 120  # long enough to span several plain lines
         self._task = self._bar.add_task("starting", total=total)
         self._interval = _SECONDS_BETWEEN_REDRAWS if console.is_terminal else _SECONDS_BETWEEN_LINES
         self._shown_at = monotonic()
