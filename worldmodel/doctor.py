@@ -65,7 +65,7 @@ def _renderer() -> Finding:
     try:
         backend = gl.backend()
     except gl.CannotRenderError as error:
-        return Finding("renderer", f"{error} State runs work without.", ok=False)
+        return Finding("renderer", f"only state runs will work. {error}", ok=False)
     with closing(make_simulator(EnvSettings())) as simulator:
         simulator.reset(0)
         simulator.render(64)

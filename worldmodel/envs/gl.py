@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from ctypes.util import find_library
 from functools import cache
 from importlib import import_module
+from textwrap import shorten
 from typing import Any
 
 from worldmodel.errors import UserError
@@ -49,9 +50,9 @@ def backend() -> str:
             # For worker processes, and for environments that do their own rendering.
             os.environ["MUJOCO_GL"] = name
             return name
-        failures.append(f"{name}: {failure}")
+        failures.append(f"\n  {name}: {shorten(failure, 140)}")
     cause = f"MUJOCO_GL={wanted} does not work" if wanted else "No OpenGL backend works"
-    raise CannotRenderError(f"{cause} here ({'; '.join(failures)}). {_INSTALL}")
+    raise CannotRenderError(f"{cause} here. {_INSTALL}{''.join(failures)}")
 
 
 def create_context(size: int) -> Any:
@@ -109,4 +110,4 @@ def _probe(name: str) -> str | None:
         return "no frame after two minutes"
     if child.returncode == 0:
         return None
-    return child.stderr.strip().rpartition("\n")[2][:160] or f"exit status {child.returncode}"
+    return child.stderr.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
