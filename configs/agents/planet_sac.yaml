@@ -2,6 +2,15 @@ class: worldmodel.agents.planet_sac:PlanetSac
 rules:
   - when: {env: "dmc:*", images: false}
     set: {agent.replay.steps_per_update: 16}
+  # These tasks terminate, and a good policy makes that rare. With dm_control's settings, a solved
+  # InvertedPendulum keeps collapsing; more real sequences and fewer SAC updates hold it steadier.
+  - when: {env: ["gym:*", "gridworld:*"], images: false}
+    set:
+      agent:
+        batch: 32
+        sac_updates: 2
+        imagination.steps: 0
+        sac.temperature.continuous_entropy: -1
   - when: {images: true}
     set:
       # Reward must hold its own against thousands of pixels.
