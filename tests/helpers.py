@@ -16,7 +16,7 @@ CPU = torch.device("cpu")
 
 
 def make_agent(*words, spaces=STATE, backend=None, preset="debug", steps=1000):
-    config = resolve(parse(words), preset, images="image" in spaces.observations)
+    config = resolve(parse(words), preset, "image" in spaces.observations, spaces.discrete)
     agent_class, settings = agent_class_and_settings(config)
     torch.manual_seed(0)
     return agent_class(settings, Context(spaces, backend or Backend(CPU), steps=steps))

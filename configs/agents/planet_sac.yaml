@@ -2,9 +2,9 @@ class: worldmodel.agents.planet_sac:PlanetSac
 rules:
   - when: {env: "dmc:*", images: false}
     set: {agent.replay.steps_per_update: 16}
-  # These tasks terminate, and a good policy makes that rare. With dm_control's settings, a solved
-  # InvertedPendulum keeps collapsing; more real sequences and fewer SAC updates hold it steadier.
-  - when: {env: ["gym:*", "gridworld:*"], images: false}
+  # These tasks terminate, and a good policy makes that rare. With the defaults, a solved
+  # InvertedPendulum keeps collapsing. With these, CartPole does, so discrete tasks are left out.
+  - when: {env: "gym:*", images: false, discrete: false}
     set:
       agent:
         batch: 32

@@ -48,7 +48,9 @@ def main() -> None:
     backends = [replace(eager, bf16=False), eager, replace(tuned, compiles=False), tuned]
     for backend in {str(backend): backend for backend in backends}.values():
         with closing(EnvBatch(resolve(user, preset).env, seed=0)) as envs:
-            config = resolve(user, preset, images="image" in envs.spaces.observations)
+            config = resolve(
+                user, preset, "image" in envs.spaces.observations, envs.spaces.discrete
+            )
             agent_class, settings = agent_class_and_settings(config)
             torch.manual_seed(0)
             agent = agent_class(settings, Context(envs.spaces, backend, envs.count, config.steps))

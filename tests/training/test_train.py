@@ -79,6 +79,14 @@ def test_the_saved_config_repeats_the_run_however_often_it_is_evaluated(trained,
     torch.testing.assert_close(weights(tmp_path), weights(trained.logdir), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize(("name", "steps"), [("CartPole-v1", 3), ("Pendulum-v1", 0)])
+def test_layers_see_what_only_the_environment_knows(tmp_path, name, steps):
+    worldmodel.train(
+        "preset=debug", "steps=5", "env.time_limit=5", env=f"gym:{name}", logdir=tmp_path
+    )
+    assert worldmodel.load(tmp_path).config.agent["imagination"]["steps"] == steps
+
+
 def test_an_existing_run_is_never_overwritten(trained):
     before = (trained.logdir / "metrics.jsonl").read_bytes()
     with pytest.raises(UserError, match="already holds a run"):

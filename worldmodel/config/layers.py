@@ -23,11 +23,12 @@ def check(user: Flat) -> Config:
     return config
 
 
-def resolve(user: Flat, preset: str, images: bool = False) -> Config:
-    """Apply every layer. `images` says whether the agent will see any."""
+def resolve(user: Flat, preset: str, images: bool = False, discrete: bool = False) -> Config:
+    """Apply every layer. `images` and `discrete` describe the observations and the actions."""
     chosen = check(user)
     agent = chosen.agent["name"]
-    facts = {"agent": agent, "env": chosen.env.name, "obs": chosen.env.obs, "images": images}
+    facts: Flat = {"agent": agent, "env": chosen.env.name, "obs": chosen.env.obs}
+    facts |= {"images": images, "discrete": discrete}
     rules = [] if ":" in agent else [*_shipped("agents")[agent]["rules"]]
     for layer in _shipped("envs").values():
         rules += layer["rules"]

@@ -50,8 +50,8 @@ def train(*sources: Source, **settings: Any) -> Result:
 
     with ExitStack() as cleanup:
         envs = cleanup.enter_context(closing(EnvBatch(config.env, config.seed)))
-        # Only the environment can tell whether its own observation has images.
-        config = resolve(user, preset, images="image" in envs.spaces.observations)
+        # Only the environment can tell what it observes and how it is acted on.
+        config = resolve(user, preset, "image" in envs.spaces.observations, envs.spaces.discrete)
         evaluator = Evaluator(config.env, config.eval.episodes, config.seed)
         cleanup.callback(evaluator.close)
         agent_class, agent_settings = agent_class_and_settings(config)
