@@ -1,4 +1,4 @@
-# The same networks as on a CPU. A GPU does a larger batch in the same time, so it gets one.
+# The same networks as on a CPU. The batches are larger, as these small ones leave a GPU idle.
 rules:
   - when: {agent: planet_sac}
     set:
