@@ -1,4 +1,4 @@
-# The same networks as on a CPU. The batches are larger, as these small ones leave a GPU idle.
+# The same networks as on a CPU, with larger batches. Its speed and returns are unmeasured.
 rules:
   - when: {agent: planet_sac}
     set:

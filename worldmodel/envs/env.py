@@ -36,7 +36,7 @@ class Seeds:
 
 @dataclass
 class Score:
-    """An episode's result. `length` is in simulator steps. None past termination counts."""
+    """An episode's result up to its termination. `length` is in simulator steps."""
 
     total_reward: float = 0.0
     length: int = 0
