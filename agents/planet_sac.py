@@ -2,11 +2,11 @@
 of its planner. SAC reads the model's latents with the gradient stopped.
 """
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 
 from worldmodel.data.steps import Steps
@@ -15,26 +15,25 @@ from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.models.rssm import Latent
 from worldmodel.models.sac import SacSettings, SoftActorCritic, Transitions
 from worldmodel.models.transition_pool import TransitionPool
-from worldmodel.models.world_model import Batch, WorldModel, WorldModelSettings
+from worldmodel.models.world_model import Batch
 from worldmodel.settings import Settings
-from worldmodel.training.agent import Agent, Context, Metrics, to_tensors
-from worldmodel.training.memory import Memory, ReplaySettings
-from worldmodel.training.optimiser import AdamSettings, Optimiser
-from worldmodel.training.sac_learner import SacLearner
+from worldmodel.training.agent import Context, Metrics, to_tensors
+from worldmodel.training.exploration import Schedule, perturb
+from worldmodel.training.model_learner import (
+    MODEL_ARCHITECTURE,
+    ModelLearner,
+    ModelLearnerSettings,
+)
+from worldmodel.training.replay_agent import ReplayAgent
+from worldmodel.training.sac_learner import SAC_ARCHITECTURE, SacLearner
 
 State = tuple[Tensor, Tensor]  # h and s
 
 
-class Exploration(Settings):
+class Exploration(Schedule):
     """`sample` draws from the policy. `noise` perturbs its greedy action, on a linear schedule."""
 
     mode: Literal["sample", "noise"] = "sample"
-    start: NonNegativeFloat = 0.3
-    end: NonNegativeFloat = 0.3
-    steps: PositiveInt = 100_000
-
-    def scale(self, env_step: int) -> float:
-        return float(np.interp(env_step, [0, self.steps], [self.start, self.end]))
 
 
 class Imagination(Settings):
@@ -44,15 +43,10 @@ class Imagination(Settings):
     rollouts: PositiveInt = 160
 
 
-class PlanetSacSettings(Settings):
-    model: WorldModelSettings = WorldModelSettings()
-    adam: AdamSettings = AdamSettings()
+class PlanetSacSettings(ModelLearnerSettings):
     sac: SacSettings = SacSettings()
-    replay: ReplaySettings = ReplaySettings()
     exploration: Exploration = Exploration()
     imagination: Imagination = Imagination()
-    batch: PositiveInt = 16
-    length: Annotated[int, Field(ge=2)] = 12
     warm_up: NonNegativeInt = 2  # latents that SAC skips at the start of a sequence
     sac_updates: NonNegativeInt = 4  # per model update
     pooled_batches: PositiveInt = 8  # how many model updates' latents SAC draws from
@@ -64,26 +58,24 @@ class PlanetSacSettings(Settings):
         return self
 
 
-class PlanetSac(Agent):
+class PlanetSac(ReplayAgent):
     settings_class = PlanetSacSettings
     settings: PlanetSacSettings
+    architecture = MODEL_ARCHITECTURE | SAC_ARCHITECTURE
 
     def __init__(self, settings: PlanetSacSettings, context: Context) -> None:
         super().__init__(settings, context)
         spaces, backend = context.spaces, context.backend
-        self.model = WorldModel(spaces.observations, spaces.action_size, settings.model)
+        self.model_learner = ModelLearner(settings, context)
+        self.model = self.model_learner.model
         self.sac = SoftActorCritic(
             self.model.rssm.size, spaces.action_size, spaces.discrete, settings.sac
-        )
+        ).to(backend.device)
         self.components.update(dict([*self.model.named_children(), *self.sac.named_children()]))
-        self.components.to(backend.device)
 
-        self.memory = Memory(settings.replay, context)
         self.pool = TransitionPool(settings.pooled_batches)
-        self.learner = SacLearner(self.sac, settings.sac, backend)
-        self.optimisers = {"model": Optimiser(self.model.parameters(), settings.adam)}
-        self.optimisers |= self.learner.optimisers
-        self.model.compile_with(backend.compile)
+        self.sac_learner = SacLearner(self.sac, settings.sac, backend)
+        self.optimisers = {"model": self.model_learner.optimiser} | self.sac_learner.optimisers
         self._policy = backend.capture(self.policy)
         self._learn = backend.capture(self.learn)
 
@@ -91,10 +83,10 @@ class PlanetSac(Agent):
         return self.model.rssm.initial(batch)
 
     def act(self, step: Steps, state: State, explore: bool) -> tuple[np.ndarray, State]:
-        scale = torch.tensor(self.settings.exploration.scale(self.memory.env_step))
+        scale = self.settings.exploration.at(self.env_step)
         action, state = self._policy(to_tensors(step), state, explore, scale)
-        if explore and self.memory.is_prefilling:
-            return self.memory.random_actions(len(action)), state
+        if explore and self.is_prefilling:
+            return self.random_actions(len(action)), state
         return action.cpu().numpy(), state
 
     @torch.no_grad()
@@ -102,42 +94,29 @@ class PlanetSac(Agent):
         self, step: Batch, state: State, explore: bool, scale: Tensor
     ) -> tuple[Tensor, State]:
         h, s = state
-        draw = torch.randn if explore else torch.zeros
-        latent = self.model.filter(h, s, step, draw(s.shape, device=s.device))
-        noise = draw(len(s), self.sac.actor.actions, device=s.device)
-        if not explore or self.settings.exploration.mode == "sample":
-            return self.sac.actor(latent.belief(), noise), (latent.h, latent.s)
-        action = self.sac.actor(latent.belief(), torch.zeros_like(noise))
-        if self.sac.actor.discrete:  # the scale is then the chance of a uniform action
-            action = torch.where(torch.rand_like(noise[:, 0]) < scale, noise.argmax(-1), action)
-        else:
-            action = (action + scale * noise).clamp(-1, 1)
+        latent = self.model.filter(h, s, step, (torch.randn_like if explore else torch.zeros_like)(s))
+        samples = self.settings.exploration.mode == "sample"
+        action = self.sac.actor.act(latent.belief(), explore and samples)
+        if explore and not samples:
+            action = perturb(action, scale, self.sac.actor.actions)
         return action, (latent.h, latent.s)
 
-    def observe(self, step: Steps, env_step: int) -> None:
-        for chunk in self.memory.add(step, env_step):
-            self.model.track(to_tensors(chunk, self.context.backend.device))
+    def track(self, steps: Batch) -> None:
+        self.model.track(steps)
 
     def update(self) -> Metrics | None:
-        batch = self.memory.next_batch(self.settings.batch, self.settings.length)
+        batch = self.next_batch(self.settings.batch, self.settings.length)
         return None if batch is None else self._learn(batch)
 
     def learn(self, batch: Batch) -> Metrics:
         """One model update, then SAC updates on the latents that it computed."""
-        posterior, metrics = self.update_model(batch)
+        posterior, metrics = self.model_learner.update(batch)
         real = self.transitions(batch, posterior)
         imagined = [self.imagined(posterior, real.valid)] if self.settings.imagination.steps else []
         self.pool.add(real, *imagined)
         for _ in range(self.settings.sac_updates):
-            metrics |= self.learner.update(self.pool.sample(self.settings.sac.batch))
+            metrics |= self.sac_learner.update(self.pool.sample(self.settings.sac.batch))
         return metrics
-
-    def update_model(self, batch: Batch) -> tuple[Latent, dict[str, Tensor]]:
-        """Returns the posteriors with their gradient stopped."""
-        with self.context.backend.autocast():
-            loss, posterior, terms = self.model.loss(batch)
-        self.optimisers["model"].minimise(loss)
-        return posterior.map(Tensor.detach), {f"model/{key}": term for key, term in terms.items()}
 
     def transitions(self, batch: Batch, posterior: Latent) -> Transitions:
         """L latents give L - 1 transitions, less those in which the state is still warming up."""
@@ -160,8 +139,4 @@ class PlanetSac(Agent):
             )
 
     def predict(self, steps: Steps, context: int) -> Steps:
-        batch = to_tensors(steps, self.context.backend.device)
-        predicted = self.model.predict(
-            {key: value[:, None] for key, value in batch.items()}, context
-        )
-        return {key: value[:, 0].cpu().numpy() for key, value in predicted.items()}
+        return self.model_learner.predict(steps, context)

@@ -1,5 +1,10 @@
 # The same networks as on a CPU, with larger batches. Its speed and returns are unmeasured.
 rules:
+  - when: {agent: [planet_sac, planet_cem]}
+    set: {agent.batch: 64}
+  - when: {agent: [planet_sac, sac]}
+    set: {agent.sac.batch: 512}
   - when: {agent: planet_sac}
-    set:
-      agent: {batch: 64, imagination.rollouts: 640, sac.batch: 512}
+    set: {agent.imagination.rollouts: 640}
+  - when: {agent: planet_cem}
+    set: {agent.planner: {candidates: 1000, elites: 100}}

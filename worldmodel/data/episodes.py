@@ -1,4 +1,4 @@
-"""Episode files: one compressed .npz each, holding the step record along time."""
+"""Episode files: compressed .npz, each holding the step record of whole episodes along time."""
 
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,12 @@ from worldmodel.files import atomic
 EPISODE_FORMAT = 1
 
 
-def save_episode(folder: Path, number: int, episode: Steps) -> None:
-    arrays: dict[str, Any] = {"format": EPISODE_FORMAT, **episode}
-    path = folder / f"{number:08d}-{len(episode['reward'])}.npz"
+def write_steps(path: Path, steps: Steps) -> None:
+    arrays: dict[str, Any] = {"format": EPISODE_FORMAT, **steps}
     with atomic(path) as partial, partial.open("wb") as file:
         np.savez_compressed(file, **arrays)
+
+
+def read_steps(path: Path) -> Steps:
+    with np.load(path) as file:
+        return {key: file[key] for key in file if key != "format"}

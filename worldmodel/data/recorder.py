@@ -1,10 +1,13 @@
 """From batches of live steps to replay and episode files."""
 
-from pathlib import Path
+from typing import Any
 
-from worldmodel.data.episodes import save_episode
+import numpy as np
+
+from worldmodel.data.episode_folder import EpisodeFolder
+from worldmodel.data.open_episodes import OpenEpisodes
 from worldmodel.data.replay import Replay
-from worldmodel.data.steps import Steps, episode_return, select, stack
+from worldmodel.data.steps import Spaces, Steps, episode_return, select
 
 # Steps reach replay in chunks, because one write costs about the same whatever its size.
 CHUNK = 16
@@ -18,44 +21,68 @@ class Recorder:
     """
 
     def __init__(
-        self, replay: Replay, lanes: int, folder: Path | None, max_return: float | None = None
+        self,
+        replay: Replay,
+        spaces: Spaces,
+        lanes: int,
+        folder: EpisodeFolder | None = None,
+        max_return: float | None = None,
     ) -> None:
         self.episodes = 0
-        self._replay = replay
-        self._folder = folder
-        self._max_return = max_return
-        self._open: list[list[Steps]] = [[] for _ in range(lanes)]
-        self._stored = [0] * lanes
+        self._replay, self._folder, self._max_return = replay, folder, max_return
+        self._open = OpenEpisodes(spaces, lanes)
+        self._stored = np.zeros(lanes, np.int64)  # of each open episode, in replay already
 
     def add(self, batch: Steps) -> list[Steps]:
         """Record one step of each environment. Returns the chunks that entered replay."""
-        chunks = (self._add(lane, select(batch, lane)) for lane in range(len(self._open)))
-        return [chunk for chunk in chunks if chunk is not None]
+        for lane in batch["is_first"].nonzero()[0].tolist():
+            self._retract(lane)
+        self._open.add(batch)
+        chunks = self.close(batch["is_last"])
+        if self._max_return is None:
+            for lane in (self._open.lengths - self._stored >= CHUNK).nonzero()[0].tolist():
+                chunks.append(self._open.steps(lane, self._stored[lane]))
+                self._replay.append(lane, chunks[-1])
+                self._stored[lane] = self._open.lengths[lane]
+        return chunks
 
-    def _add(self, lane: int, step: Steps) -> Steps | None:
-        steps = self._open[lane]
-        if step["is_first"] and steps:
-            self._replay.retract(lane, self._stored[lane])
-            self._restart(lane)
-        steps.append(step)
-        stored = self._stored[lane]
-        if step["is_last"]:
-            episode = stack(steps)
-            self._restart(lane)
+    def close(self, lanes: np.ndarray) -> list[Steps]:
+        """End the episodes of these lanes (a mask). Returns the chunks that entered replay."""
+        chunks = []
+        for lane in lanes.nonzero()[0].tolist():
+            episode = self._open.close(lane)
             if self._max_return is not None and episode_return(episode) > self._max_return:
-                return None
-            if self._folder is not None:
-                save_episode(self._folder, self.episodes, episode)
+                self._retract(lane)
+                continue
+            if self._stored[lane] < len(episode["reward"]):
+                chunks.append(select(episode, slice(self._stored[lane], None)))
+                self._replay.append(lane, chunks[-1])
+            self._stored[lane] = 0
             self.episodes += 1
-            chunk = select(episode, slice(stored, None))
-        elif self._max_return is None and len(steps) - stored >= CHUNK:
-            chunk = stack(steps[stored:])
-            self._stored[lane] = len(steps)
-        else:
-            return None
-        self._replay.append(lane, chunk)
-        return chunk
+            if self._folder is not None:
+                self._folder.add(lane, episode, needed=self._replay.size(lane))
+        return chunks
 
-    def _restart(self, lane: int) -> None:
-        self._open[lane].clear()
-        self._stored[lane] = 0
+    def state_dict(self) -> dict[str, Any]:
+        """Finished episodes are left to their files, so this does not grow with replay."""
+        return {
+            "episodes": self.episodes,
+            "open": self._open.state_dict(),
+            "stored": self._stored,
+            "sizes": [self._replay.size(lane) for lane in range(len(self._stored))],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.episodes, self._stored = state["episodes"], state["stored"]
+        self._open.load_state_dict(state["open"])
+        for lane, episodes in self._folder.read() if self._folder else ():
+            self._replay.append(lane, episodes)
+        for lane, (episode, size) in enumerate(zip(state["open"], state["sizes"], strict=True)):
+            if stored := self._stored[lane]:
+                self._replay.append(lane, select(episode, slice(stored)))
+            self._replay.keep_newest(lane, size)
+
+    def _retract(self, lane: int) -> None:
+        if stored := int(self._stored[lane]):
+            self._replay.retract(lane, stored)
+            self._stored[lane] = 0

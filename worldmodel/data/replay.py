@@ -32,6 +32,9 @@ class Replay:
     def __len__(self) -> int:
         return sum(self._end) - sum(self._oldest)
 
+    def size(self, lane: int) -> int:
+        return self._end[lane] - self._oldest[lane]
+
     def append(self, lane: int, steps: Steps) -> None:
         """Add consecutive steps, overwriting the lane's oldest once it is full."""
         count = len(steps["reward"])
@@ -46,6 +49,10 @@ class Replay:
         """Forget the lane's newest steps."""
         oldest = self._oldest[lane]
         self._set_bounds(lane, oldest, max(oldest, self._end[lane] - count))
+
+    def keep_newest(self, lane: int, count: int) -> None:
+        end = self._end[lane]
+        self._set_bounds(lane, max(self._oldest[lane], end - count), end)
 
     def sample(self, batch: int, length: int) -> dict[str, Tensor]:
         """Sequences with fields of shape (length, batch, ...), without a host sync."""

@@ -58,6 +58,10 @@ def stack(steps: Sequence[Steps]) -> Steps:
     return {key: np.array([step[key] for step in steps]) for key in steps[0]}
 
 
+def concatenate(parts: Sequence[Steps]) -> Steps:
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
 def select(steps: Steps, index: int | slice) -> Steps:
     return {key: value[index] for key, value in steps.items()}
 

@@ -24,6 +24,18 @@ def gaussian_log_prob(standardised: Tensor, log_std: Tensor) -> Tensor:
     return (-0.5 * standardised.square() - log_std - _LOG_SQRT_2PI).sum(-1)
 
 
+def clipped_gaussian_log_prob(action: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """Of a Gaussian clipped to [-1, 1]: each bound holds the whole mass beyond it."""
+    standardised = (action - mean) / log_std.exp()
+    inside = gaussian_log_prob(standardised[..., None], log_std[..., None])
+    beyond = torch.special.log_ndtr(-action.sign() * standardised)
+    return torch.where(action.abs() < 1, inside, beyond).sum(-1)
+
+
+def gaussian_entropy(log_std: Tensor) -> Tensor:
+    return (log_std + 0.5 + _LOG_SQRT_2PI).sum(-1)
+
+
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """A reparameterised sample of tanh(Gaussian), and its log-density."""
     raw = mean + log_std.exp() * noise

@@ -20,8 +20,7 @@ def imagine(
     latents, actions = [start], []
     for state_noise in model.noise(steps, len(alive)):
         latest = latents[-1]
-        noise = torch.randn(len(alive), actor.actions, device=alive.device)
-        actions.append(actor(latest.belief(), noise))
+        actions.append(actor.act(latest.belief(), explore=True))
         latents.append(model.rssm.imagine(latest.h, latest.s, actions[-1], state_noise))
     rollout = Latent.stack(latents)
     arrivals = rollout.features()[1:]  # (steps, n, size)

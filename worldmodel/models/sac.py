@@ -1,6 +1,5 @@
 """Soft actor-critic's networks and losses, on any features, for either kind of action."""
 
-import copy
 import math
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from worldmodel.models.distributions import (
 )
 from worldmodel.models.networks import Style, masked_mean, mlp
 from worldmodel.models.returns import Returns
+from worldmodel.models.targets import target_copy
 from worldmodel.settings import Fraction, Settings
 
 _LOG_STD_RANGE = (-5.0, 2.0)
@@ -72,6 +72,10 @@ class Actor(nn.Module):
         mean, log_std = self.gaussian(features)
         return torch.addcmul(mean, log_std.exp(), noise).tanh()
 
+    def act(self, features: Tensor, explore: bool) -> Tensor:
+        draw = torch.randn if explore else torch.zeros
+        return self(features, draw(len(features), self.actions, device=features.device))
+
     def gaussian(self, features: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw = self.network(features).chunk(2, -1)
         low, high = _LOG_STD_RANGE
@@ -104,7 +108,7 @@ class Critic(nn.Module):
     def __init__(self, online: TwinQ) -> None:
         super().__init__()
         self.online = online
-        self.target = copy.deepcopy(online).requires_grad_(False)
+        self.target = target_copy(online)
 
 
 class SoftActorCritic(nn.Module):

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from worldmodel.models.freezing import any_frozen
 from worldmodel.models.precision import compute_dtype
 
 
@@ -27,6 +28,8 @@ class Standardiser(nn.Module):
 
     def track(self, values: Tensor) -> None:
         """Take in (count, *shape) new values."""
+        if any_frozen(self.buffers()):
+            return
         values = values.float()
         self.count += len(values)
         share = len(values) / self.count
@@ -68,7 +71,8 @@ class RewardScale(nn.Module):
         self.register_buffer("largest", torch.zeros(()))
 
     def track(self, rewards: Tensor) -> None:
-        self.largest.clamp_(min=rewards.abs().max())
+        if not any_frozen(self.buffers()):
+            self.largest.clamp_(min=rewards.abs().max())
 
     def forward(self, rewards: Tensor) -> Tensor:
         return rewards / self._scale()

@@ -93,18 +93,23 @@ class WorldModel(nn.Module):
     def observe(self, batch: Batch, noise: Tensor) -> Latent:
         """Posteriors (time, batch, ...) of standardised sequences, each from a blank state."""
         actions, embeddings = self._training_inputs(batch)
+        learns = embeddings.requires_grad
         # With gradients like every later state's, the first needs no graph of its own.
-        h, s = (state.requires_grad_() for state in self.rssm.initial(noise.shape[1]))
+        h, s = (state.requires_grad_(learns) for state in self.rssm.initial(noise.shape[1]))
         latents = []
         for inputs in zip(actions, embeddings, _resets(batch), noise, strict=True):
             latents.append(self._training_step(h, s, *inputs))
             h, s = latents[-1][:2]
         return Latent.stack(latents)
 
+    def infer(self, batch: Batch) -> tuple[Batch, Latent]:
+        """The batch with its observations standardised, and its sampled posteriors."""
+        batch = batch | self.encoder.standardise(batch)
+        return batch, self.observe(batch, self.noise(*batch["reward"].shape))
+
     def loss(self, batch: Batch) -> tuple[Tensor, Latent, dict[str, Tensor]]:
         """The weighted loss, the posteriors, and each unweighted term."""
-        batch = batch | self.encoder.standardise(batch)
-        posterior = self.observe(batch, self.noise(*batch["reward"].shape))
+        batch, posterior = self.infer(batch)
         total, terms = self._training_losses(batch, posterior)
         if self.settings.overshooting > 1:
             overshooting = self._overshooting(batch, posterior)

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from worldmodel.config.layers import agent_class_path
 from worldmodel.config.schema import Config, validate
+from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.data.steps import Spaces, Steps
 from worldmodel.errors import UserError
 from worldmodel.settings import Settings
@@ -31,7 +31,7 @@ class Context:
     env_count: int = 1
     steps: int = 0  # how many it will train for; zero when it is loaded only to act
     seed: int = 0
-    episode_folder: Path | None = None
+    episodes: EpisodeFolder | None = None
     action_repeat: int = 1
 
 
@@ -41,12 +41,19 @@ class Agent(ABC):
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
+    # For each component, the settings that its tensors only make sense with.
+    architecture: ClassVar[dict[str, tuple[str, ...]]] = {}
+    # With more than one, copies of the agent train in processes of their own and share what the
+    # optimisers change. `locks` lets only one of them step at a time.
+    workers = 1
+    locks = False
 
     def __init__(self, settings: Any, context: Context) -> None:
         self.settings = settings
         self.context = context
         self.components = nn.ModuleDict()
         self.optimisers: dict[str, Optimiser] = {}
+        self.env_step = 0  # the loop keeps it up to date
 
     def initial_state(self, batch: int) -> Any:
         """The recurrent state to pass to the first `act`."""
@@ -57,8 +64,8 @@ class Agent(ABC):
         """An action for each environment, and the next state. `is_first` resets a state."""
 
     @abstractmethod
-    def observe(self, step: Steps, env_step: int) -> None:
-        """Take note of one step of each training environment, the `env_step`-th of the run."""
+    def observe(self, step: Steps) -> None:
+        """Take note of one step of each training environment."""
 
     @abstractmethod
     def update(self) -> Metrics | None:

@@ -25,7 +25,7 @@ class Loop:
         self.stop_signal: int | None = None
         self._state = agent.initial_state(envs.count)
         self._step, _ = envs.start()
-        agent.observe(self._step, 0)
+        agent.observe(self._step)
 
     def advance(self) -> list[Report]:
         """One decision in each environment, and the updates that are due."""
@@ -40,7 +40,10 @@ class Loop:
                 self.updates += 1
         reports = self._step_environments(actions)
         with self.timed("updating"):
-            self.agent.observe(self._step, self.env_step)
+            self.agent.env_step = self.env_step
+            for optimiser in self.agent.optimisers.values():
+                optimiser.decay(self.env_step)
+            self.agent.observe(self._step)
             self.agent.context.backend.synchronize()
         return reports
 

@@ -140,9 +140,7 @@ def _optimiser_state(agent: Agent) -> dict[str, Tensor]:
     """Adam's moments and step counts, named OPTIMISER.PARAMETER.FIELD."""
     parameters = agent.components.named_parameters()
     names: dict[Tensor, str] = {parameter: name for name, parameter in parameters}
-    return {
-        f"{group}.{names[parameter]}.{field}": tensor
-        for group, optimiser in agent.optimisers.items()
-        for parameter, state in optimiser.adam.state.items()
-        for field, tensor in state.items()
-    }
+    state = {}
+    for group, optimiser in agent.optimisers.items():
+        state[f"{group}.steps"] = optimiser.steps
+    return state

@@ -3,38 +3,82 @@
 from collections.abc import Iterable
 
 import torch
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from worldmodel.settings import Settings
+from worldmodel.settings import Fraction, Settings
 
 
 class AdamSettings(Settings):
     learning_rate: PositiveFloat = 1e-3
     epsilon: PositiveFloat = 1e-8
     max_gradient_norm: PositiveFloat | None = None
+    # Over this many environment steps, the rate falls linearly to `final_share` of itself.
+    decay_steps: PositiveInt | None = None
+    final_share: Fraction = 0.1
 
 
 class Optimiser:
+    """Calls torch's kernel directly: `torch.optim` takes seconds to import, and on small
+    networks its bookkeeping costs more than the step. Frozen parameters are left alone.
+    """
+
     def __init__(self, parameters: Iterable[Tensor], settings: AdamSettings) -> None:
+        self.settings = settings
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self._max_norm = settings.max_gradient_norm
-        device = self.parameters[0].device.type
-        self.adam = torch.optim.Adam(
-            self.parameters,
-            settings.learning_rate,
-            eps=settings.epsilon,
-            fused=device != "meta",
-            capturable=device == "cuda",
-        )
+        self.weights = [parameter.detach() for parameter in self.parameters]  # what a step changes
+        self.means = [torch.zeros_like(weight) for weight in self.weights]
+        self.squares = [torch.zeros_like(weight) for weight in self.weights]
+        self.steps = self.weights[0].new_zeros(())
+        # A tensor, so that a captured graph sees it change.
+        self.learning_rate = self.weights[0].new_full((), settings.learning_rate)
+
+    @property
+    def trainable(self) -> list[Tensor]:
+        return [parameter for parameter in self.parameters if parameter.requires_grad]
+
+    def decay(self, env_step: int) -> None:
+        if steps := self.settings.decay_steps:
+            share = 1 - min(1, env_step / steps) * (1 - self.settings.final_share)
+            self.learning_rate.fill_(share * self.settings.learning_rate)
 
     def minimise(self, loss: Tensor) -> None:
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss.backward()
+        self.backward(loss)
         self.step()
 
+    def backward(self, loss: Tensor) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+        if trainable := self.trainable:
+            loss.backward(inputs=trainable)
+            if self.settings.max_gradient_norm is not None:
+                nn.utils.clip_grad_norm_(trainable, self.settings.max_gradient_norm, foreach=True)
+
     def step(self) -> None:
-        if self._max_norm is not None:
-            nn.utils.clip_grad_norm_(self.parameters, self._max_norm)
-        self.adam.step()
+        device = self.steps.device
+        rows = [
+            (weight, parameter.grad.to(device), mean, square)
+            for parameter, weight, mean, square in zip(
+                self.parameters, self.weights, self.means, self.squares, strict=True
+            )
+            if parameter.grad is not None
+        ]
+        if not rows:
+            return
+        self.steps += 1
+        weights, gradients, means, squares = zip(*rows, strict=True)
+        torch._fused_adam_(
+            weights,
+            gradients,
+            means,
+            squares,
+            (),
+            [self.steps] * len(rows),
+            lr=self.learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=self.settings.epsilon,
+            amsgrad=False,
+            maximize=False,
+        )

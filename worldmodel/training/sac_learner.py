@@ -6,18 +6,31 @@ import torch
 from torch import Tensor
 
 from worldmodel.models.sac import SacSettings, SoftActorCritic, Transitions
+from worldmodel.models.targets import follow
 from worldmodel.training.backend import Backend
 from worldmodel.training.optimiser import AdamSettings, Optimiser
 
 
+SAC_ARCHITECTURE: dict[str, tuple[str, ...]] = dict.fromkeys(
+    ("actor", "critic"), ("sac.layers", "sac.activation", "sac.layer_norm")
+)
+
+
 class SacLearner:
-    def __init__(self, sac: SoftActorCritic, settings: SacSettings, backend: Backend) -> None:
+    def __init__(
+        self,
+        sac: SoftActorCritic,
+        settings: SacSettings,
+        backend: Backend,
+        encoder: Iterable[Tensor] = (),
+    ) -> None:
+        """The critic's loss also trains the `encoder` parameters that made the features."""
         self._sac, self._settings, self._backend = sac, settings, backend
         self._online: list[Tensor] = list(sac.critic.online.parameters())
         self._target: list[Tensor] = list(sac.critic.target.parameters())
         adam = AdamSettings(learning_rate=settings.learning_rate)
         self.optimisers = {
-            "critic": Optimiser(self._online, adam),
+            "critic": Optimiser([*self._online, *encoder], adam),
             "actor": Optimiser(sac.actor.parameters(), adam),
         }
         self._critic_loss = backend.compile(sac.critic_loss)
@@ -26,8 +39,7 @@ class SacLearner:
     def update(self, batch: Transitions) -> dict[str, Tensor]:
         noise = torch.randn(2, len(batch.valid), self._sac.actor.actions, device=batch.valid.device)
         metrics = self._update_critic(batch, noise[0]) | self._update_actor(batch, noise[1])
-        with torch.no_grad():
-            torch._foreach_lerp_(self._target, self._online, 1 - self._settings.polyak)
+        follow(self._target, self._online, 1 - self._settings.polyak)
         return metrics
 
     def _update_critic(self, batch: Transitions, noise: Tensor) -> dict[str, Tensor]:
@@ -38,13 +50,14 @@ class SacLearner:
 
     def _update_actor(self, batch: Transitions, noise: Tensor) -> dict[str, Tensor]:
         # The critic only passes the gradient on to the action.
-        _set_trainable(self._online, False)
+        trainable = self.optimisers["critic"].trainable
+        _set_trainable(trainable, False)
         try:
             with self._backend.autocast():
                 loss, value, entropy = self._actor_loss(batch, noise)
             self.optimisers["actor"].minimise(loss)
         finally:
-            _set_trainable(self._online, True)
+            _set_trainable(trainable, True)
         temperature = self._sac.actor.log_temperature.detach().exp()
         return {"sac/value": value, "sac/entropy": entropy, "sac/temperature": temperature}
 

@@ -12,6 +12,7 @@ from worldmodel.config.layers import check, resolve
 from worldmodel.config.parsing import Source, parse
 from worldmodel.config.schema import Config
 from worldmodel.console import say
+from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.envs.batch import EnvBatch
 from worldmodel.errors import RunError
 from worldmodel.runs.folder import RunFolder, default_logdir
@@ -65,7 +66,7 @@ def train(*sources: Source, **settings: Any) -> Result:
             envs.count,
             config.steps,
             config.seed,
-            run.episodes,
+            EpisodeFolder(run.episodes),
             config.env.action_repeat,
         )
         agent = agent_class(agent_settings, context)

@@ -1,4 +1,7 @@
-"""An off-policy agent's replay, with the schedule on which it is filled and learned from."""
+"""What off-policy agents share: replay, and the schedule on which it is filled and learned from."""
+
+from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +13,7 @@ from worldmodel.data.recorder import CHUNK, Recorder
 from worldmodel.data.replay import Replay
 from worldmodel.data.steps import Steps
 from worldmodel.settings import Settings
-from worldmodel.training.agent import Context
+from worldmodel.training.agent import Agent, Context, to_tensors
 
 _MAX_SHARE_OF_FREE_GPU_MEMORY = 0.5
 
@@ -24,41 +27,47 @@ class ReplaySettings(Settings):
     steps_per_update: PositiveFloat = 10
 
 
-class Memory:
-    def __init__(self, settings: ReplaySettings, context: Context) -> None:
-        self._settings, self._spaces = settings, context.spaces
+class ReplayAgent(Agent):
+    """Its settings have a `replay` group."""
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        super().__init__(settings, context)
+        self._schedule: ReplaySettings = settings.replay
         lanes, backend = context.env_count, context.backend
         # A short run needs less: a record for each decision, and as many again for resets.
-        capacity = min(
-            settings.capacity, 2 * context.steps // context.action_repeat + CHUNK * lanes
-        )
+        needed = 2 * context.steps // context.action_repeat + CHUNK * lanes
+        capacity = min(self._schedule.capacity, needed)
         self.replay = Replay(context.spaces, capacity, lanes, _replay_device(capacity, context))
-        self._recorder = Recorder(self.replay, lanes, context.episode_folder, settings.max_return)
+        self._recorder = Recorder(
+            self.replay, context.spaces, lanes, context.episodes, self._schedule.max_return
+        )
         self._sample = self.replay.sample
         if self.replay.device == backend.device:
             self._sample = backend.capture(self.replay.sample)
         self._rng = np.random.default_rng(context.seed)
-        self.env_step = 0
         self.updates = 0
+
+    @abstractmethod
+    def track(self, steps: dict[str, Tensor]) -> None:
+        """Take steps that have entered replay into the running statistics."""
 
     @property
     def is_prefilling(self) -> bool:
         return (
-            self._recorder.episodes < self._settings.random_episodes
-            and self.env_step < self._settings.random_steps
+            self._recorder.episodes < self._schedule.random_episodes
+            and self.env_step < self._schedule.random_steps
         )
 
     def random_actions(self, count: int) -> np.ndarray:
-        return self._spaces.random_actions(count, self._rng)
+        return self.context.spaces.random_actions(count, self._rng)
 
-    def add(self, step: Steps, env_step: int) -> list[Steps]:
-        """Returns the chunks of steps that entered replay."""
-        self.env_step = env_step
-        return self._recorder.add(step)
+    def observe(self, step: Steps) -> None:
+        for chunk in self._recorder.add(step):
+            self.track(to_tensors(chunk, self.context.backend.device))
 
     def next_batch(self, batch: int, length: int) -> dict[str, Tensor] | None:
         """Sequences for an update, if one is due. The random steps earn their updates too."""
-        due = self.env_step / self._settings.steps_per_update >= self.updates + 1
+        due = self.env_step / self._schedule.steps_per_update >= self.updates + 1
         if not due or self.is_prefilling or not len(self.replay):
             return None
         self.updates += 1

@@ -1,0 +1,88 @@
+"""Asynchronous advantage actor-critic (Mnih et al., arXiv 1602.01783).
+
+This is one worker. With several, `training/crew.py` runs the others, and an optimiser step then
+applies this worker's gradient to the shared parameters and pulls them back.
+"""
+
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from worldmodel.data.steps import Steps, stack
+from worldmodel.models.frames import Tensors
+from worldmodel.models.networks import masked_mean
+from worldmodel.models.policy import PolicySettings
+from worldmodel.models.returns import is_transition, n_step_returns
+from worldmodel.settings import Fraction
+from worldmodel.training.agent import Context, Metrics, to_tensors
+from worldmodel.training.optimiser import AdamSettings
+from worldmodel.training.policy_agent import PolicyAgent
+
+
+class A3cSettings(PolicySettings):
+    adam: AdamSettings = AdamSettings()
+    workers: Annotated[int, Field(ge=1, le=256)] = 2
+    lock: bool = False
+    rollout: PositiveInt = 20  # decisions per update, and the n of the longest n-step return
+    discount: Fraction = 0.99
+    entropy: NonNegativeFloat = 0.01
+    critic_weight: NonNegativeFloat = 0.5
+
+
+class A3c(PolicyAgent):
+    settings_class = A3cSettings
+    settings: A3cSettings
+
+    def __init__(self, settings: A3cSettings, context: Context) -> None:
+        super().__init__(settings, context, has_critic=True)
+        self.workers, self.locks = settings.workers, settings.lock
+        self._rollout: list[Steps] = []
+        self._loss = context.backend.compile(self.loss)
+        self._backward = context.backend.capture(self.backward)
+
+    def observe(self, step: Steps) -> None:
+        # The very first step also fills the frames before it.
+        self._rollout += [step] * (1 if self._rollout else self.encoder.frames)
+
+    def update(self) -> Metrics | None:
+        frames = self.encoder.frames
+        if len(self._rollout) < frames + self.settings.rollout:
+            return None
+        steps = to_tensors(stack(self._rollout))
+        self._rollout = self._rollout[-frames:]
+        metrics = self._backward(steps)
+        self.optimisers["policy"].step()
+        return metrics
+
+    def backward(self, steps: Tensors) -> Metrics:
+        self.track({key: value[self.encoder.frames :] for key, value in steps.items()})
+        with self.context.backend.autocast():
+            loss, metrics = self._loss(steps)
+        self.optimisers["policy"].backward(loss)
+        return metrics
+
+    def loss(self, steps: Tensors) -> tuple[Tensor, Metrics]:
+        """On (time, environments, ...) steps, of which the first only fill the frame stack."""
+        settings, start = self.settings, self.encoder.frames - 1
+        features = self.features(steps, start)
+        steps = {key: value[start:] for key, value in steps.items()}
+        valid, value = is_transition(steps), self.value(features)
+        discount = settings.discount * ~steps["is_terminal"][1:]
+        returns = n_step_returns(self.reward_scale(steps["reward"][1:]), discount, valid, len(valid))
+        target = returns.reward + returns.discount * value.detach().gather(0, returns.end)
+        advantage = (target - value)[:-1]  # (time - 1, environments), like all that follows
+
+        log_prob, entropies = self.actor.score(features[:-1], steps["action"][1:])
+        actor_loss = -masked_mean(log_prob * advantage.detach(), valid)
+        critic_loss = masked_mean(advantage.square(), valid)
+        entropy = masked_mean(entropies, valid)
+        terms = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
+        metrics = {f"a3c/{key}": term.detach() for key, term in terms.items()}
+        return actor_loss + settings.critic_weight * critic_loss - settings.entropy * entropy, metrics
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rollout": self._rollout}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._rollout = state["rollout"]

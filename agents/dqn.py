@@ -1,0 +1,131 @@
+"""Deep Q-learning (Mnih et al., arXiv 1312.5602), with double Q (arXiv 1509.06461), a duelling
+head (arXiv 1511.06581) and n-step returns. Continuous actions are cut into bins.
+"""
+
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from worldmodel.data.steps import Steps
+from worldmodel.models.frames import Experience, FrameEncoder, FrameSettings, Tensors
+from worldmodel.models.networks import masked_mean
+from worldmodel.models.q_network import Choices, FactoredQ, action_value
+from worldmodel.models.scaling import RewardScale
+from worldmodel.models.targets import follow, target_copy
+from worldmodel.settings import Fraction
+from worldmodel.training.agent import Context, Metrics, to_tensors
+from worldmodel.training.exploration import Schedule, perturb
+from worldmodel.training.optimiser import AdamSettings, Optimiser
+from worldmodel.training.replay_agent import ReplayAgent, ReplaySettings
+
+
+class Epsilon(Schedule):
+    start: Fraction = 1.0
+    end: Fraction = 0.1
+    steps: PositiveInt = 20_000
+
+
+class DqnSettings(FrameSettings):
+    layers: tuple[PositiveInt, ...] = (128, 128)
+    duelling: bool = True
+    bins: Annotated[int, Field(ge=2)] = 3  # per dimension of a continuous action
+    adam: AdamSettings = AdamSettings()
+    replay: ReplaySettings = ReplaySettings()
+    epsilon: Epsilon = Epsilon()
+    batch: PositiveInt = 128
+    gradient_steps: PositiveInt = 8  # per update
+    shift: NonNegativeInt = 4
+    discount: Fraction = 0.99
+    n_step: PositiveInt = 3
+    double: bool = True
+    target_network: bool = True
+    target_every: PositiveInt = 100  # gradient steps between copies
+
+
+class Dqn(ReplayAgent):
+    settings_class = DqnSettings
+    settings: DqnSettings
+    architecture = {  # noqa: RUF012
+        "encoder": FrameEncoder.ARCHITECTURE,
+        "critic": ("layers", "duelling", "bins", "target_network", *FrameEncoder.ARCHITECTURE),
+    }
+
+    def __init__(self, settings: DqnSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        spaces, backend = context.spaces, context.backend
+        self.choices = Choices(spaces.action_size, spaces.discrete, settings.bins)
+        self.encoder = FrameEncoder(spaces.observations, settings)
+        head = FactoredQ(
+            self.encoder.size, self.choices, settings.layers, settings.duelling, settings
+        )
+        self.online = nn.Sequential(self.encoder, head)
+        self.target = target_copy(self.online) if settings.target_network else self.online
+        self.reward_scale = RewardScale()
+        critic = nn.ModuleDict({"online": head, "scale": self.reward_scale})
+        if settings.target_network:
+            critic["target"] = self.target
+        self.components.update({"encoder": self.encoder, "critic": critic})
+        self.components.to(backend.device)
+
+        self.optimisers["critic"] = Optimiser(self.online.parameters(), settings.adam)
+        self._loss = backend.compile(self.loss)
+        self._policy = backend.capture(self.policy)
+        self._learn = backend.capture(self.learn)
+
+    def initial_state(self, batch: int) -> Tensors:
+        return self.encoder.blank_window(batch, self.context.backend.device)
+
+    def act(self, step: Steps, state: Tensors, explore: bool) -> tuple[np.ndarray, Tensors]:
+        epsilon = torch.ones(()) if self.is_prefilling else self.settings.epsilon.at(self.env_step)
+        action, state = self._policy(to_tensors(step), state, explore, epsilon)
+        return action.cpu().numpy(), state
+
+    @torch.no_grad()
+    def policy(
+        self, step: Tensors, window: Tensors, explore: bool, epsilon: Tensor
+    ) -> tuple[Tensor, Tensors]:
+        features, window = self.encoder.see(step, window)
+        choice = self.online[1](features).argmax(-1)
+        if explore:
+            choice = perturb(choice, epsilon, self.choices.count)
+        return self.choices.to_action(choice), window
+
+    def track(self, steps: Tensors) -> None:
+        if self.settings.normalise:
+            self.encoder.track(steps)
+            self.reward_scale.track(steps["reward"])
+
+    def update(self) -> Metrics | None:
+        settings = self.settings
+        count = settings.gradient_steps
+        steps = self.next_batch(count * settings.batch, self.encoder.frames + settings.n_step)
+        if steps is None:
+            return None
+        metrics = self._learn(steps)
+        if settings.target_network and self.updates * count % settings.target_every < count:
+            follow(self.target.parameters(), self.online.parameters(), 1.0)
+        return metrics
+
+    def learn(self, steps: Tensors) -> Metrics:
+        settings = self.settings
+        steps = steps | {"reward": self.reward_scale(steps["reward"])}
+        with self.context.backend.autocast():
+            experience = Experience.sampled(steps, self.encoder, settings.discount, settings.shift)
+        for batch in experience.split(settings.gradient_steps):
+            with self.context.backend.autocast():
+                loss, value = self._loss(batch)
+            self.optimisers["critic"].minimise(loss)
+        return {"dqn/loss": loss.detach(), "dqn/value": value.mean()}
+
+    def loss(self, batch: Experience) -> tuple[Tensor, Tensor]:
+        """The mean squared temporal-difference error, and the values."""
+        with torch.no_grad():
+            following = self.target(batch.next_observation)  # (n, branches, choices)
+            double = self.settings.double and self.settings.target_network
+            best = (self.online(batch.next_observation) if double else following).argmax(-1)
+            target = batch.reward + batch.discount * action_value(following, best)
+        value = action_value(self.online(batch.observation), self.choices.nearest(batch.action))
+        return masked_mean((value - target).square(), batch.valid), value.detach()

@@ -1,0 +1,92 @@
+"""REINFORCE (Williams, 1992): the policy gradient from the returns of whole episodes."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from worldmodel.data.open_episodes import OpenEpisodes
+from worldmodel.data.steps import Steps, concatenate
+from worldmodel.models.frames import Tensors
+from worldmodel.models.networks import masked_mean
+from worldmodel.models.policy import PolicySettings
+from worldmodel.models.returns import is_transition, n_step_returns
+from worldmodel.settings import Fraction
+from worldmodel.training.agent import Context, Metrics, to_tensors
+from worldmodel.training.optimiser import AdamSettings
+from worldmodel.training.policy_agent import PolicyAgent
+
+
+class ReinforceSettings(PolicySettings):
+    adam: AdamSettings = AdamSettings()
+    episodes: PositiveInt = 1  # per update, at least
+    discount: Fraction = 0.99
+    baseline: bool = True
+    entropy: NonNegativeFloat = 0.0
+
+
+class Reinforce(PolicyAgent):
+    settings_class = ReinforceSettings
+    settings: ReinforceSettings
+    architecture = PolicyAgent.architecture | {
+        "critic": ("baseline", *PolicyAgent.architecture["critic"])
+    }
+
+    def __init__(self, settings: ReinforceSettings, context: Context) -> None:
+        super().__init__(settings, context, has_critic=settings.baseline)
+        self._open = OpenEpisodes(context.spaces, context.env_count)
+        self._finished: list[Steps] = []
+
+    def observe(self, step: Steps) -> None:
+        self._open.add(step)
+        self.end_episodes(step["is_last"])
+
+    def end_episodes(self, lanes: np.ndarray) -> None:
+        self._finished += [self._open.close(lane) for lane in lanes.nonzero()[0]]
+
+    def update(self) -> Metrics | None:
+        if len(self._finished) < self.settings.episodes:
+            return None
+        episodes = to_tensors(concatenate(self._finished), self.context.backend.device)
+        steps = {key: value[:, None] for key, value in episodes.items()}  # (time, 1, ...)
+        self._finished = []
+        self.track(steps)
+        with self.context.backend.autocast():
+            loss, metrics = self.loss(steps)
+        self.optimisers["policy"].minimise(loss)
+        return metrics
+
+    def loss(self, steps: Tensors) -> tuple[Tensor, Metrics]:
+        """On episodes laid end to end: no return crosses from one to the next."""
+        settings, valid = self.settings, is_transition(steps)
+        reward = steps["reward"][1:]
+        discount = torch.full_like(reward, settings.discount)
+        returns = n_step_returns(reward, discount, valid, len(valid)).reward[:-1]
+        features = self.features(steps)[:-1]
+        critic_loss = returns.new_zeros(())
+        if settings.baseline:
+            returns = self.reward_scale(returns) - self.value(features)
+            critic_loss = 0.5 * masked_mean(returns.square(), valid)
+        log_prob, entropies = self.actor.score(features, steps["action"][1:])
+        actor_loss = -masked_mean(log_prob * standardise(returns.detach(), valid), valid)
+        entropy = masked_mean(entropies, valid)
+        terms = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
+        metrics = {f"reinforce/{key}": term.detach() for key, term in terms.items()}
+        return actor_loss + critic_loss - settings.entropy * entropy, metrics
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"open": self._open.state_dict(), "finished": self._finished}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._open.load_state_dict(state["open"])
+        self._finished = state["finished"]
+
+
+def standardise(returns: Tensor, valid: Tensor) -> Tensor:
+    """Zero mean and unit deviation. Equal returns, or a single one, give zeros."""
+    centred = returns - masked_mean(returns, valid)
+    # Relative, so that rewards may have any scale and rounding is not taken for a signal.
+    epsilon = 1e-4 * masked_mean(returns.abs(), valid) + 1e-30
+    return centred / (masked_mean(centred.square(), valid).sqrt() + epsilon)

@@ -1,0 +1,13 @@
+class: worldmodel.agents.dqn:Dqn
+rules:
+  - set:
+      agent.replay: {random_episodes: 1000, random_steps: 1000, steps_per_update: 16}
+      agent.adam.decay_steps: 100_000
+  # Networks this small run slower in bf16, or on several threads.
+  - when: {images: false}
+    set: {threads: 1, precision: fp32}
+  - when: {env: "dmc:*"}
+    set: {agent.replay.steps_per_update: 32}
+  # Episodes are a few moves long, and n-step returns would blame good moves for exploration.
+  - when: {env: "gridworld:*"}
+    set: {steps: 200_000, agent: {discount: 0.9, n_step: 1, adam.decay_steps: 200_000}}

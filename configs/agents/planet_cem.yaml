@@ -1,0 +1,6 @@
+class: worldmodel.agents.planet_cem:PlanetCem
+rules:
+  - when: {env: "dmc:*", images: false}
+    set: {agent.replay.steps_per_update: 16}
+  - when: {images: true}
+    set: {agent: {model.weights.reward: 1000, replay.steps_per_update: 12}}

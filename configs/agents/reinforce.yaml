@@ -1,0 +1,7 @@
+class: worldmodel.agents.reinforce:Reinforce
+rules:
+  # On-policy learning needs more steps, and they are cheaper.
+  - set: {steps: 300_000, eval.every: 50_000, log.every: 10_000, agent.adam.decay_steps: 300_000}
+  # Networks this small run slower in bf16, or on several threads.
+  - when: {images: false}
+    set: {threads: 1, precision: fp32}

@@ -1,0 +1,87 @@
+"""A run's own episode files, from which its replay can be rebuilt."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from worldmodel.console import say
+from worldmodel.data.episodes import read_steps, write_steps
+from worldmodel.data.steps import Steps, concatenate
+from worldmodel.errors import UserError
+
+# Short episodes share a file, or a gridworld would write one for every few steps.
+_SHORT_EPISODE = 100
+_STEPS_PER_SHARED_FILE = 1000
+
+
+class EpisodeFolder:
+    """Files are numbered in the order of writing. Each holds whole episodes of one lane."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._written = 0
+        self._waiting: dict[int, list[Steps]] = defaultdict(list)
+        self._waiting_steps: dict[int, int] = defaultdict(int)
+        # By lane, the number and length of each file that replay still draws on.
+        self._files: dict[int, deque[tuple[int, int]]] = defaultdict(deque)
+        self._steps: dict[int, int] = defaultdict(int)  # in those files, or waiting
+
+    def add(self, lane: int, episode: Steps, needed: int) -> None:
+        """Keep an episode. Replay holds only the lane's newest `needed` steps."""
+        length = len(episode["reward"])
+        if length >= _SHORT_EPISODE:
+            self._write(lane)
+        self._waiting[lane].append(episode)
+        self._waiting_steps[lane] += length
+        self._steps[lane] += length
+        if length >= _SHORT_EPISODE or self._waiting_steps[lane] >= _STEPS_PER_SHARED_FILE:
+            self._write(lane)
+        files = self._files[lane]
+        while files and self._steps[lane] - files[0][1] >= needed:
+            self._steps[lane] -= files.popleft()[1]
+
+    def read(self) -> Iterator[tuple[int, Steps]]:
+        """Each lane's steps, oldest first. A lost file costs its episodes, and not the run."""
+        faults = []
+        for lane, files in self._files.items():
+            for number, length in files:
+                try:
+                    yield lane, read_steps(self._file(number, length))
+                except UserError as error:
+                    faults.append(error)
+        if faults:
+            say(f"Replay goes on without {len(faults):,} of its files. The first: {faults[0]}")
+
+    def state_dict(self) -> dict[str, Any]:
+        for lane in self._waiting:
+            self._write(lane)
+        files = [(lane, *file) for lane, files in self._files.items() for file in files]
+        needed = min((files[0][0] for files in self._files.values() if files), default=self._written)
+        return {"written": self._written, "first": needed, "files": np.array(files, np.int64)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._written = state["written"]
+        for lane, number, length in state["files"].tolist():
+            self._files[lane].append((number, length))
+            self._steps[lane] += length
+
+    def delete_outside(self, first: int = 0) -> None:
+        """Delete the files before number `first`, and those of a future that was not saved."""
+        for path in self.path.glob(f"{'[0-9]' * 8}-*.npz"):
+            if not first <= int(path.name[:8]) < self._written:
+                path.unlink()
+
+    def _write(self, lane: int) -> None:
+        if waiting := self._waiting[lane]:
+            length = self._waiting_steps[lane]
+            write_steps(self._file(self._written, length), concatenate(waiting))
+            self._files[lane].append((self._written, length))
+            self._written += 1
+            waiting.clear()
+            self._waiting_steps[lane] = 0
+
+    def _file(self, number: int, length: int) -> Path:
+        return self.path / f"{number:08d}-{length}.npz"

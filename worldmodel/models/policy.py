@@ -1,0 +1,51 @@
+"""The policy of the policy-gradient agents: categorical, or a Gaussian clipped to the bounds."""
+
+import math
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from worldmodel.models.distributions import (
+    categorical_entropy,
+    clipped_gaussian_log_prob,
+    gaussian_entropy,
+    sample_categorical,
+)
+from worldmodel.models.frames import FrameSettings
+from worldmodel.models.networks import mlp
+
+
+class PolicySettings(FrameSettings):
+    layers: tuple[PositiveInt, ...] = (64, 64)
+    initial_std: PositiveFloat = 0.6
+
+
+class Policy(nn.Module):
+    ARCHITECTURE = ("layers", "activation", "layer_norm")
+
+    def __init__(self, inputs: int, actions: int, discrete: bool, settings: PolicySettings) -> None:
+        super().__init__()
+        self.actions, self.discrete = actions, discrete
+        self.network = mlp(inputs, settings.layers, actions, settings, gain=0.01)
+        if not discrete:
+            self.log_std = nn.Parameter(torch.full((actions,), math.log(settings.initial_std)))
+
+    def forward(self, features: Tensor, explore: bool) -> Tensor:
+        """A sampled action, or the likeliest."""
+        output = self.network(features)
+        if not explore:
+            return output.argmax(-1) if self.discrete else output.clamp(-1, 1)
+        noise = torch.randn_like(output)
+        if self.discrete:
+            return sample_categorical(output, noise)
+        return torch.addcmul(output, self.log_std.exp(), noise).clamp(-1, 1)
+
+    def score(self, features: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """Each action's log-probability, and the entropy of the policy that it came from."""
+        output = self.network(features)
+        if self.discrete:
+            log_prob = output.log_softmax(-1).gather(-1, action[..., None]).squeeze(-1)
+            return log_prob, categorical_entropy(output)
+        log_prob = clipped_gaussian_log_prob(action, output, self.log_std)
+        return log_prob, gaussian_entropy(self.log_std).expand_as(log_prob)
