@@ -69,7 +69,9 @@ class A3c(PolicyAgent):
         steps = {key: value[start:] for key, value in steps.items()}
         valid, value = is_transition(steps), self.value(features)
         discount = settings.discount * ~steps["is_terminal"][1:]
-        returns = n_step_returns(self.reward_scale(steps["reward"][1:]), discount, valid, len(valid))
+        returns = n_step_returns(
+            self.reward_scale(steps["reward"][1:]), discount, valid, len(valid)
+        )
         target = returns.reward + returns.discount * value.detach().gather(0, returns.end)
         advantage = (target - value)[:-1]  # (time - 1, environments), like all that follows
 
@@ -79,7 +81,10 @@ class A3c(PolicyAgent):
         entropy = masked_mean(entropies, valid)
         terms = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
         metrics = {f"a3c/{key}": term.detach() for key, term in terms.items()}
-        return actor_loss + settings.critic_weight * critic_loss - settings.entropy * entropy, metrics
+        return (
+            actor_loss + settings.critic_weight * critic_loss - settings.entropy * entropy,
+            metrics,
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {"rollout": self._rollout}

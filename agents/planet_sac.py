@@ -2,7 +2,7 @@
 of its planner. SAC reads the model's latents with the gradient stopped.
 """
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ from worldmodel.training.model_learner import (
     ModelLearnerSettings,
 )
 from worldmodel.training.replay_agent import ReplayAgent
-from worldmodel.training.sac_learner import SAC_ARCHITECTURE, SacLearner
+from worldmodel.training.sac_learner import SacLearner, sac_architecture
 
 State = tuple[Tensor, Tensor]  # h and s
 
@@ -61,7 +61,7 @@ class PlanetSacSettings(ModelLearnerSettings):
 class PlanetSac(ReplayAgent):
     settings_class = PlanetSacSettings
     settings: PlanetSacSettings
-    architecture = MODEL_ARCHITECTURE | SAC_ARCHITECTURE
+    architecture = MODEL_ARCHITECTURE | sac_architecture("model.rssm")
 
     def __init__(self, settings: PlanetSacSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -94,7 +94,9 @@ class PlanetSac(ReplayAgent):
         self, step: Batch, state: State, explore: bool, scale: Tensor
     ) -> tuple[Tensor, State]:
         h, s = state
-        latent = self.model.filter(h, s, step, (torch.randn_like if explore else torch.zeros_like)(s))
+        latent = self.model.filter(
+            h, s, step, (torch.randn_like if explore else torch.zeros_like)(s)
+        )
         samples = self.settings.exploration.mode == "sample"
         action = self.sac.actor.act(latent.belief(), explore and samples)
         if explore and not samples:
@@ -140,3 +142,10 @@ class PlanetSac(ReplayAgent):
 
     def predict(self, steps: Steps, context: int) -> Steps:
         return self.model_learner.predict(steps, context)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"pool": self.pool.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.pool.load_state_dict(state["pool"])

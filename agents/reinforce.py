@@ -44,7 +44,7 @@ class Reinforce(PolicyAgent):
         self.end_episodes(step["is_last"])
 
     def end_episodes(self, lanes: np.ndarray) -> None:
-        self._finished += [self._open.close(lane) for lane in lanes.nonzero()[0]]
+        self._finished += [self._open.close(lane) for lane in lanes.nonzero()[0].tolist()]
 
     def update(self) -> Metrics | None:
         if len(self._finished) < self.settings.episodes:

@@ -14,7 +14,7 @@ from worldmodel.models.sac import SacSettings, SoftActorCritic
 from worldmodel.models.scaling import RewardScale
 from worldmodel.training.agent import Context, Metrics, to_tensors
 from worldmodel.training.replay_agent import ReplayAgent, ReplaySettings
-from worldmodel.training.sac_learner import SAC_ARCHITECTURE, SacLearner
+from worldmodel.training.sac_learner import SacLearner, sac_architecture
 
 
 class ModelFreeSacSettings(FrameSettings):
@@ -27,7 +27,7 @@ class ModelFreeSacSettings(FrameSettings):
 class Sac(ReplayAgent):
     settings_class = ModelFreeSacSettings
     settings: ModelFreeSacSettings
-    architecture = {"encoder": FrameEncoder.ARCHITECTURE} | SAC_ARCHITECTURE
+    architecture = {"encoder": FrameEncoder.ARCHITECTURE} | sac_architecture("encoder")
 
     def __init__(self, settings: ModelFreeSacSettings, context: Context) -> None:
         super().__init__(settings, context)

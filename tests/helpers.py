@@ -1,18 +1,29 @@
 """Small agents and made-up data that many tests share."""
 
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from worldmodel.config.layers import resolve
 from worldmodel.config.parsing import parse
 from worldmodel.data.steps import Spaces, stack
+from worldmodel.runs.checkpoints import load_checkpoint
+from worldmodel.runs.metrics import read_metrics
 from worldmodel.training.agent import Context, agent_class_and_settings
 from worldmodel.training.backend import Backend
 
 STATE = Spaces({"state": (3,)}, 2, discrete=False)
 DISCRETE = Spaces({"state": (3,)}, 3, discrete=True)
 BOTH = Spaces({"image": (32, 32, 3), "state": (3,)}, 2, discrete=False)
-CPU = torch.device("cpu")
+CPU, META = torch.device("cpu"), torch.device("meta")
+AGENTS = ["planet_sac", "planet_cem", "sac", "dqn", "reinforce", "a3c"]
 
 
 def make_agent(*words, spaces=STATE, backend=None, preset="debug", steps=1000):
@@ -68,8 +79,9 @@ def mixed_batch(spaces, device=CPU):
 
 def feed(agent, steps):
     """Show an agent a stream of steps, as the loop would."""
-    for time in range(len(steps["reward"])):
-        agent.observe({key: value[time : time + 1] for key, value in steps.items()}, time)
+    for index in range(len(steps["reward"])):
+        agent.env_step = index
+        agent.observe({key: value[index : index + 1] for key, value in steps.items()})
 
 
 def shake(module, scale=0.1):
@@ -92,3 +104,49 @@ def gradients(agent):
 
 def relative_error(value, reference):
     return float((value - reference).norm() / reference.norm())
+
+
+class NoHostTensors(TorchDispatchMode):
+    """`meta` lets CPU scalars and indices through, which a CUDA graph would freeze."""
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        result = function(*arguments, **keywords or {})
+        tensors = [x for x in tree_leaves([arguments, keywords, result]) if torch.is_tensor(x)]
+        assert all(tensor.is_meta for tensor in tensors), function
+        return result
+
+
+def rows_of(folder):
+    return read_metrics(Path(folder) / "metrics.jsonl")
+
+
+def timeless_rows(folder):
+    return [{k: v for k, v in row.items() if not k.startswith("time")} for row in rows_of(folder)]
+
+
+def weights_of(path):
+    return load_checkpoint(Path(path)).weights
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def start_training(*words, **options):
+    """The command line, in a process and a process group of its own."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "worldmodel", "train", *map(str, words)],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        **options,
+    )
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)

@@ -1,4 +1,4 @@
-"""Model-based reinforcement learning: `train`, `evaluate` and `load`."""
+"""Model-based reinforcement learning: `train`, `evaluate`, `load` and `inspect`."""
 
 from importlib import import_module
 from pathlib import Path
@@ -7,21 +7,27 @@ from typing import TYPE_CHECKING, Any
 from worldmodel.errors import RunError, UserError
 
 if TYPE_CHECKING:
+    from worldmodel.runs.inspection import inspect
     from worldmodel.training.saved import evaluate, load
     from worldmodel.training.trainer import train
 
-__all__ = ["RunError", "UserError", "evaluate", "load", "train"]
+__all__ = ["RunError", "UserError", "evaluate", "inspect", "load", "train"]
 
 # In a checkout, agents/ and configs/ lie beside this package; in a wheel, inside it.
 _package = Path(__file__).parent
 if not (_package / "agents").is_dir():
     __path__.append(str(_package.parent))
 
-_MODULES = {"train": "trainer", "evaluate": "saved", "load": "saved"}
+_MODULES = {
+    "train": "training.trainer",
+    "evaluate": "training.saved",
+    "load": "training.saved",
+    "inspect": "runs.inspection",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on use, so that `--help` and simulator workers do not wait for torch.
     if name not in _MODULES:
         raise AttributeError(f"module 'worldmodel' has no attribute {name!r}")
-    return getattr(import_module(f"worldmodel.training.{_MODULES[name]}"), name)
+    return getattr(import_module(f"worldmodel.{_MODULES[name]}"), name)

@@ -31,14 +31,14 @@ def train(
         list[str] | None, typer.Argument(metavar="[FILE.yaml ...] [key=value ...]")
     ] = None,
 ) -> None:
-    """Train an agent.
+    """Train an agent. The same command continues a run that was stopped.
 
     For example: worldmodel train env=dmc:walker-walk env.obs=pixels steps=1e5 logdir=runs/walk
     """
     user = parse(settings or [])
     check(user)  # before torch is imported, so that a typo is answered at once
     result = worldmodel.train(user)
-    print(f"Final {result.evaluation} at step {result.env_step:,}")
+    print(f"Final {result.evaluation or 'weights'} at step {result.env_step:,}")
     for kind, path in result.files.items():
         print(f"  {kind}: {path}")
 
@@ -58,6 +58,18 @@ def evaluate(
             path, *settings or [], episodes=episodes, seed=seed, video=video
         )
     print(json.dumps(result.as_dict()) if as_json else f"Mean {result}")
+
+
+@app.command()
+def inspect(
+    path: Annotated[Path, typer.Argument(metavar="RUN_OR_CHECKPOINT")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show a checkpoint's step, format version, components and shapes."""
+    from worldmodel.runs.inspection import describe
+
+    facts = worldmodel.inspect(path)
+    print(json.dumps(facts) if as_json else describe(facts))
 
 
 @app.command()

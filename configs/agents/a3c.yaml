@@ -8,6 +8,7 @@ rules:
       checkpoint.every: 200_000
       env.count: 8  # for each worker
       threads: 1  # likewise
+      env.workers: 0
       compile: false
       agent.adam.decay_steps: 1_000_000
   # Networks this small run slower in bf16.

@@ -26,8 +26,9 @@ ROUNDS, UPDATES_PER_ROUND = 5, 10
 def fill_replay(agent: Agent, envs: EnvBatch) -> None:
     rng = np.random.default_rng(0)
     step, _ = envs.start()
+    agent.env_step = 10**9  # so far along that an update is always due
     for _ in range(DECISIONS):
-        agent.observe(step, env_step=10**9)  # so far along that an update is always due
+        agent.observe(step)
         step, _ = envs.step(envs.spaces.random_actions(envs.count, rng))
 
 

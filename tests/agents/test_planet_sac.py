@@ -5,7 +5,9 @@ from helpers import (
     BOTH,
     CPU,
     DISCRETE,
+    META,
     STATE,
+    NoHostTensors,
     as_batch,
     feed,
     gradients,
@@ -17,8 +19,6 @@ from helpers import (
     shake,
 )
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 import worldmodel
 from worldmodel.data.steps import select
@@ -29,7 +29,6 @@ from worldmodel.training.backend import Backend, compiler_fault
 every_kind = pytest.mark.parametrize(
     "spaces", [STATE, DISCRETE, BOTH], ids=["state", "discrete", "both"]
 )
-META = torch.device("meta")
 
 
 @every_kind
@@ -44,7 +43,7 @@ def test_no_sac_gradient_reaches_the_world_model(spaces):
         assert gradients(agent)["actor"].any()
     alone = make_agent(spaces=spaces)
     shake(alone.components)
-    alone.update_model(mixed_batch(spaces))
+    alone.model_learner.update(mixed_batch(spaces))
     expected = torch.cat([weight.grad.flatten() for weight in alone.model.parameters()])
     for found in models:
         assert_close(found, (expected, alone.model.state_dict()), atol=0, rtol=0)
@@ -55,7 +54,7 @@ def targets_and_values(episode, n_step):
     agent = make_agent("agent.warm_up=0", f"agent.sac.n_step={n_step}", "agent.sac.discount=0.5")
     shake(agent.components)
     batch = as_batch(episode)
-    posterior, _ = agent.update_model(batch)
+    posterior, _ = agent.model_learner.update(batch)
     transitions = agent.transitions(batch, posterior)
     noise = torch.zeros(1, 2)
     values, _ = agent.sac.soft_value(agent.sac.critic.target, posterior.belief()[:, 0], noise)
@@ -89,8 +88,8 @@ def test_terminal_transitions_and_one_step_episodes_are_sampled_like_any_other(p
         agent,
         join(*(make_episode(n, terminal=True, past=past, seed=i) for i, n in enumerate(lengths))),
     )
-    batch = agent.memory.replay.sample(8000, agent.settings.length)
-    transitions = agent.transitions(batch, agent.update_model(batch)[0])
+    batch = agent.replay.sample(8000, agent.settings.length)
+    transitions = agent.transitions(batch, agent.model_learner.update(batch)[0])
     rewards, counts = transitions.reward[transitions.valid].unique(return_counts=True)
     terminal = torch.isin(
         rewards, transitions.reward[transitions.valid & (transitions.discount == 0)]
@@ -102,7 +101,7 @@ def test_terminal_transitions_and_one_step_episodes_are_sampled_like_any_other(p
 def test_a_transition_pairs_a_latent_with_the_action_taken_from_it():
     agent = make_agent("agent.warm_up=2", "agent.sac.n_step=1")
     batch = as_batch(make_episode(5))
-    posterior, _ = agent.update_model(batch)
+    posterior, _ = agent.model_learner.update(batch)
     transitions = agent.transitions(batch, posterior)
     assert_close(transitions.features, posterior.belief()[2:-1, 0])
     assert_close(transitions.action, batch["action"][3:, 0])
@@ -127,16 +126,6 @@ def test_acting_step_by_step_gives_the_training_latents(spaces):
         assert_close(torch.from_numpy(action), greedy)
 
 
-class NoHostTensors(TorchDispatchMode):
-    """`meta` lets CPU scalars and indices through, which a CUDA graph would freeze."""
-
-    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-        result = function(*arguments, **keywords or {})
-        tensors = [x for x in tree_leaves([arguments, keywords, result]) if torch.is_tensor(x)]
-        assert all(tensor.is_meta for tensor in tensors), function
-        return result
-
-
 @every_kind
 @pytest.mark.parametrize("preset", ["debug", "cpu", "gpu", "paper"])
 def test_sampling_updating_and_acting_run_on_the_meta_device(spaces, preset):
@@ -146,8 +135,6 @@ def test_sampling_updating_and_acting_run_on_the_meta_device(spaces, preset):
     feed(agent, make_episode(40, spaces))
     assert {value.device for value in agent.update().values()} == {META}
     step = {key: value[0] for key, value in mixed_batch(spaces, META).items()}
-    for optimiser in agent.optimisers.values():
-        optimiser.adam.step = lambda: None  # it counts steps on the host, except on CUDA
     with NoHostTensors():
         assert agent.update()
         action, _ = agent.policy(step, agent.initial_state(3), True, torch.ones((), device=META))
@@ -210,7 +197,8 @@ def test_training_starts_from_five_random_episodes():
     episodes = join(*[make_episode(3)] * 5)
     feed(agent, select(episodes, slice(0, -1)))
     assert agent.update() is None
-    agent.observe(select(episodes, slice(-1, None)), 20)
+    agent.env_step = 20
+    agent.observe(select(episodes, slice(-1, None)))
     assert len(list(iter(agent.update, None))) == 10
 
 
@@ -224,7 +212,7 @@ def test_exploration_noise_follows_its_schedule_and_is_clipped():
     action, _ = agent.act(step, agent.initial_state(2000), explore=True)
     assert np.abs(action).max() == 1
     assert np.mean(np.abs(action) == 1) == pytest.approx(0.84, abs=0.03)
-    agent.memory.env_step = 60
+    agent.env_step = 60
     action, _ = agent.act(step, agent.initial_state(2000), explore=True)
     assert action.std() == pytest.approx(0.1, abs=0.01)
 

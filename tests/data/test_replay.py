@@ -2,12 +2,17 @@ import numpy as np
 import pytest
 import torch
 from helpers import BOTH, CPU, STATE, join, make_episode
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.data.recorder import CHUNK, Recorder
 from worldmodel.data.replay import Replay
 from worldmodel.data.steps import select, stack
+from worldmodel.data.storage import Storage
+from worldmodel.runs.tensor_files import read_state, write_state
+
+MEMORY = Storage(CPU)
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +31,7 @@ def stored_rewards(replay):
 )
 def test_replay_matches_a_list_per_lane(size, length, edits):
     torch.manual_seed(0)
-    replay, lists, serial = Replay(STATE, 3 * size, 3, CPU), [[], [], []], 0
+    replay, lists, serial = Replay(STATE, [size, size + 1, 2 * size], MEMORY), [[], [], []], 0
     for lane, count in [*edits, (1, 1)]:
         if count < 0:
             replay.retract(lane, -count)
@@ -36,21 +41,21 @@ def test_replay_matches_a_list_per_lane(size, length, edits):
         steps["reward"] += np.arange(serial, serial + count)
         serial += count
         replay.append(lane, steps)
-        lists[lane] = (lists[lane] + steps["reward"].tolist())[-size:]
+        lists[lane] = (lists[lane] + steps["reward"].tolist())[-[size, size + 1, 2 * size][lane] :]
 
     expected = set()
     for lane in lists:
         for start in range(len(lane)):
             ages = [(start + offset) % len(lane) for offset in range(length)]
             expected.add((tuple(lane[age] for age in ages), tuple(age == 0 for age in ages)))
-    batch = replay.sample(1000, length)
+    batch = replay.sample(2000, length)
     rewards, firsts = (map(tuple, batch[key].T.tolist()) for key in ("reward", "is_first"))
     assert set(zip(rewards, firsts, strict=True)) == expected
     assert len(replay) == sum(map(len, lists))
 
 
 def test_frames_are_stored_once_as_bytes():
-    replay = Replay(BOTH, 50, 1, CPU)
+    replay = Replay(BOTH, [50], MEMORY)
     episode = make_episode(9, BOTH)
     replay.append(0, episode)
     assert len(replay) == 10
@@ -62,20 +67,78 @@ def test_frames_are_stored_once_as_bytes():
     )
 
 
-def record(steps, **options):
-    replay = Replay(STATE, 1000, 1, CPU)
-    recorder = Recorder(replay, 1, **{"folder": None} | options)
+def record(steps, folder=None, **options):
+    replay, files = Replay(STATE, [1000], MEMORY), folder and EpisodeFolder(folder, STATE)
+    recorder = Recorder(replay, STATE, 1, files, **options)
     for time in range(len(steps["reward"])):
         recorder.add(select(steps, slice(time, time + 1)))
+    if files:
+        files.state_dict()
     return replay
 
 
-def test_episodes_are_saved_whole(tmp_path):
-    episodes = [make_episode(1, terminal=True), make_episode(40, terminal=True, past=2)]
-    assert len(record(join(*episodes), folder=tmp_path)) == 2 + 43
-    for path, episode in zip(sorted(tmp_path.iterdir()), episodes, strict=True):
+def saved_episodes(folder):
+    return sum(np.load(path)["is_first"].sum() for path in folder.iterdir())
+
+
+def test_episodes_are_saved_whole_and_short_ones_share_a_file(tmp_path):
+    short = join(make_episode(1, terminal=True), make_episode(40, terminal=True, past=2))
+    files = [short, make_episode(100), make_episode(3)]
+    assert len(record(join(*files), folder=tmp_path)) == 2 + 43 + 101 + 4
+    for path, steps in zip(sorted(tmp_path.iterdir()), files, strict=True):
         with np.load(path, allow_pickle=False) as file:
-            np.testing.assert_equal(dict(file), episode | {"format": 1})
+            np.testing.assert_equal(dict(file), steps | {"format": 1})
+
+
+@given(
+    capacity=st.integers(2, 300),
+    lanes=st.lists(
+        st.lists(
+            st.tuples(st.sampled_from([1, 5, 20, 120]), st.booleans()), min_size=1, max_size=6
+        ),
+        min_size=1,
+        max_size=3,
+    ),
+    moment=st.floats(0, 1),
+    max_return=st.sampled_from([None, 20]),
+)
+@settings(max_examples=30)
+def test_replay_rebuilt_from_its_files_goes_on_like_the_original(
+    tmp_path_factory, capacity, lanes, moment, max_return
+):
+    """Each lane plays (length, whether it fails) episodes, round and round."""
+    streams = []
+    for lane, plan in enumerate(lanes):
+        episodes = [make_episode(n, seed=10 * lane + i) for i, (n, _) in enumerate(plan)]
+        cut = [
+            select(e, slice(-1 if fails else None))
+            for e, (_, fails) in zip(episodes, plan, strict=True)
+        ]
+        streams.append(select(join(*cut * 300), slice(300)))
+    steps = [stack([select(stream, time) for stream in streams]) for time in range(300)]
+    folder, stop = tmp_path_factory.mktemp("run"), int(moment * 290)
+
+    def parts():
+        replay, files = Replay(STATE, [capacity] * len(lanes), MEMORY), EpisodeFolder(folder, STATE)
+        return replay, files, Recorder(replay, STATE, len(lanes), files, max_return)
+
+    original, files, recorder = parts()
+    for step in steps[:stop]:
+        recorder.add(step)
+    write_state(folder / "state", [files.state_dict(), recorder.state_dict()])
+    files.delete_outside(files.state_dict()["first"])
+    rebuilt, new_files, new_recorder = parts()
+    for part, state in zip((new_files, new_recorder), read_state(folder / "state"), strict=True):
+        part.load_state_dict(state)
+    for step in steps[stop : stop + 10]:
+        recorder.add(step)
+        new_recorder.add(step)
+    assert len(rebuilt) == len(original)
+    if len(original):
+        samples = [
+            (torch.manual_seed(0), replay.sample(500, 4))[1] for replay in (original, rebuilt)
+        ]
+        torch.testing.assert_close(*samples, atol=0, rtol=0)
 
 
 def test_an_open_episode_is_learned_from():
@@ -86,7 +149,7 @@ def test_an_episode_whose_simulator_failed_is_not_kept(tmp_path):
     good, broken = make_episode(5, seed=1), select(make_episode(99, seed=2), slice(0, 40))
     replay = record(join(good, broken, good), folder=tmp_path)
     assert stored_rewards(replay) == set(good["reward"].tolist())
-    assert len(list(tmp_path.iterdir())) == 2
+    assert saved_episodes(tmp_path) == 2
 
 
 def test_episodes_above_a_return_can_be_left_out(tmp_path):
@@ -94,4 +157,4 @@ def test_episodes_above_a_return_can_be_left_out(tmp_path):
     unfinished = select(high, slice(0, -1))
     replay = record(join(high, low, unfinished), folder=tmp_path, max_return=5)
     assert stored_rewards(replay) == set(low["reward"].tolist())
-    assert len(list(tmp_path.iterdir())) == 1
+    assert saved_episodes(tmp_path) == 1

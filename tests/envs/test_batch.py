@@ -38,7 +38,7 @@ def test_workers_are_used_only_where_steps_are_slow(monkeypatch):
 def test_a_dead_worker_is_reported():
     with closing(EnvBatch(EnvSettings(name="gym:CartPole-v1", count=2, workers=1), 0)) as envs:
         envs.start()
-        envs._groups[1]._process.kill()
+        envs._groups[1].process.kill()
         with pytest.raises(RunError, match="died with exit status -9"):
             envs.start()
 
@@ -47,7 +47,7 @@ def test_closing_ends_the_workers():
     envs = EnvBatch(EnvSettings(name="gym:toy_envs:Counter-v0", count=2, workers=1), 0)
     envs.start()
     envs.close()
-    assert envs._groups[1]._process.returncode == 0
+    assert envs._groups[1].process.returncode == 0
 
 
 def test_an_environment_registered_by_the_caller_stays_in_process(monkeypatch):

@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from helpers import rows_of
 
 import worldmodel
-from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.wandb_logger import import_wandb
 
 RUN = (
@@ -28,9 +28,13 @@ def wandb():
 
 def read_back(folder):
     (file,) = folder.glob("wandb/offline-run-*/*.wandb")
+    return file.parent, records_in(file)
+
+
+def records_in(file):
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(file)]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    return file.parent, [json.loads(line) for line in lines]
+    return [json.loads(line) for line in lines]
 
 
 def test_a_run_reads_back_whole(wandb, tmp_path):
@@ -50,7 +54,7 @@ def test_a_run_reads_back_whole(wandb, tmp_path):
 
     rows = [record["item"] for record in of_type["history"]]
     scalars = [{k: v for k, v in row.items() if k[0] != "_"} for row in rows if "time" in row]
-    assert scalars == RunFolder(tmp_path).read_metrics()
+    assert scalars == rows_of(tmp_path)
     media = [row for row in rows if "time" not in row]
     assert [row["env_step"] for row in media] == [200, 400]
     for key in ("eval/video", "prediction/image", "prediction/state"):
@@ -101,5 +105,18 @@ def test_its_failures_never_stop_training(wandb, tmp_path, monkeypatch, capsys, 
 
     monkeypatch.setattr(broken, fail)
     worldmodel.train(*RUN, "steps=120", "wandb.project=tests", logdir=tmp_path)
-    assert "eval/return" in RunFolder(tmp_path).read_metrics()[-1]
+    assert "eval/return" in rows_of(tmp_path)[-1]
     assert "no route" in capsys.readouterr().err
+
+
+def test_a_resumed_run_is_the_same_run_in_a_segment_of_its_own(wandb, tmp_path):
+    for steps in (100, 150, 150):
+        worldmodel.train(*RUN, "env.obs=state", "wandb.project=tests", steps=steps, logdir=tmp_path)
+    segments = [records_in(file) for file in tmp_path.glob("wandb/offline-run-*/*.wandb")]
+    runs = [record["run"] for records in segments for record in records if record["type"] == "run"]
+    assert (len(segments), len({run["run_id"] for run in runs})) == (3, 1)
+    items = [
+        r["history"]["item"] for records in segments for r in records if r["type"] == "history"
+    ]
+    logged = sorted((item["time"], item["env_step"]) for item in items if "time" in item)
+    assert logged == [(row["time"], row["env_step"]) for row in rows_of(tmp_path)]

@@ -20,9 +20,9 @@ from helpers import (
 )
 
 import worldmodel
+from worldmodel.data import storage
 from worldmodel.data.replay import Replay
 from worldmodel.data.steps import select
-from worldmodel.training import memory
 from worldmodel.training.backend import Backend
 from worldmodel.training.graphs import WARM_UP_CALLS, Graphed
 
@@ -45,7 +45,7 @@ def test_graphs_learn_what_eager_code_learns(spaces):
             (torch.nn.utils.parameters_to_vector(agent.components.parameters()) - start).detach()
         )
     assert len(agent._learn.graphs) == 1
-    assert agent.memory.updates > 2 * WARM_UP_CALLS
+    assert agent.updates > 2 * WARM_UP_CALLS
     assert relative_error(weights[1], weights[0]) < 1e-3
 
 
@@ -72,7 +72,7 @@ def test_an_update_never_waits_for_the_host():
 
 
 def test_each_replay_draws_fresh_noise_and_sees_new_steps():
-    replay = Replay(DISCRETE, 100, 1, CUDA)
+    replay = Replay(DISCRETE, [100], storage.Storage(CUDA))
     old, new = make_episode(9, DISCRETE), make_episode(9, DISCRETE)
     new["reward"][:] = 7
     replay.append(0, old)
@@ -110,11 +110,11 @@ def test_a_failed_capture_says_so_and_runs_eagerly(capsys):
 
 
 def test_replay_that_does_not_fit_stays_on_the_host(monkeypatch):
-    monkeypatch.setattr(memory, "_MAX_SHARE_OF_FREE_GPU_MEMORY", 0)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
     agent = make_agent(spaces=BOTH, backend=Backend(CUDA, cuda_graphs=True))
     feed(agent, make_episode(200, BOTH))
     losses = [float(metrics["model/image"]) for metrics in iter(agent.update, None)]
-    assert agent.memory.replay.device.type == "cpu"
+    assert agent.replay.device.type == "cpu"
     assert len(set(losses)) == len(losses) > WARM_UP_CALLS + 1
 
 

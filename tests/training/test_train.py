@@ -5,12 +5,13 @@ import signal
 import numpy as np
 import pytest
 import torch
+from helpers import rows_of
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import worldmodel
 from worldmodel import RunError, UserError
-from worldmodel.runs.folder import RunFolder
+from worldmodel.runs.checkpoints import load_checkpoint
 from worldmodel.training.loop import PHASES, Loop
 
 PENDULUM = ("preset=debug", "env=gym:Pendulum-v1", "env.time_limit=50", "device=cpu", "threads=1")
@@ -29,7 +30,7 @@ def trained(tmp_path_factory):
 
 
 def test_metrics_are_complete(trained):
-    rows = RunFolder(trained.logdir).read_metrics()
+    rows = rows_of(trained.logdir)
     for axis in ("env_step", "time"):
         assert [row[axis] for row in rows] == sorted(row[axis] for row in rows)
     assert [row["env_step"] for row in rows if "train/return" in row] == list(range(50, 401, 50))
@@ -42,21 +43,23 @@ def test_metrics_are_complete(trained):
 
 
 def test_episode_files_match_the_logged_returns(trained):
-    run = RunFolder(trained.logdir)
-    saved = [np.load(path)["reward"].sum() for path in sorted(run.episodes.iterdir())]
-    logged = [row["train/return"] for row in run.read_metrics() if "train/return" in row]
+    files = [np.load(path)["reward"] for path in sorted((trained.logdir / "episodes").iterdir())]
+    saved = np.concatenate(files).reshape(-1, 51).sum(1).tolist()
+    logged = [row["train/return"] for row in rows_of(trained.logdir) if "train/return" in row]
     assert saved == pytest.approx(logged, rel=1e-5)
 
 
 def test_checkpoints_hold_named_components_and_optimiser_state(trained):
     assert sorted(path.name for path in (trained.logdir / "checkpoints").iterdir()) == [
+        "200",
         "300",
         "400",
     ]
     components = {name.split(".")[0] for name in weights(trained.logdir)}
     assert components == {"encoder", "rssm", "decoder", "reward", "continuation", "actor", "critic"}
-    state = load_file(trained.files["checkpoint"] / "training.safetensors")
-    assert state["model.rssm.state_input.weight.step"] == 19
+    state = load_checkpoint(trained.logdir, training=True).training["loop"]["optimisers"]["model"]
+    assert state["steps"] == 19
+    assert all(moment.any() for moment in state["moments"]["rssm.state_input.weight"])
 
 
 def test_a_saved_agent_scores_as_it_did(trained):
@@ -87,11 +90,11 @@ def test_layers_see_what_only_the_environment_knows(tmp_path, name, steps):
     assert worldmodel.load(tmp_path).config.agent["imagination"]["steps"] == steps
 
 
-def test_an_existing_run_is_never_overwritten(trained):
-    before = (trained.logdir / "metrics.jsonl").read_bytes()
-    with pytest.raises(UserError, match="already holds a run"):
-        worldmodel.train(*PENDULUM, logdir=trained.logdir)
-    assert (trained.logdir / "metrics.jsonl").read_bytes() == before
+def test_a_folder_that_holds_somebody_elses_files_is_refused(tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(UserError, match=r"already holds config\.yaml"):
+        worldmodel.train(*PENDULUM, logdir=tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 @pytest.mark.parametrize(
@@ -110,9 +113,7 @@ def test_a_pixel_run_with_several_environments(needs_gl, tmp_path):
         assert (video.size, video.n_frames > 3) == ((256, 256), True)
     with Image.open(result.files["prediction/image"]) as video:
         assert video.size == (3 * 128, 128)
-    assert [row for row in RunFolder(tmp_path).read_metrics() if "updates" in row][-1][
-        "time/rendering"
-    ] > 0
+    assert [row for row in rows_of(tmp_path) if "updates" in row][-1]["time/rendering"] > 0
 
 
 def test_a_state_run_needs_no_gl_and_a_pixel_run_says_so_at_once(tmp_path, monkeypatch, capsys):
@@ -120,7 +121,7 @@ def test_a_state_run_needs_no_gl_and_a_pixel_run_says_so_at_once(tmp_path, monke
     with pytest.raises(UserError, match="MUJOCO_GL=disable"):
         worldmodel.train("preset=debug", "env.obs=pixels", logdir=tmp_path)
     result = worldmodel.train("preset=debug", logdir=tmp_path)
-    assert set(result.files) == {"checkpoint", "prediction/state", "curve"}
+    assert set(result.files) == {"checkpoint", "best", "prediction/state", "curve"}
     assert "No video" in capsys.readouterr().err
 
 
@@ -151,7 +152,7 @@ def test_a_signal_saves_and_stops(tmp_path, monkeypatch, number, raised):
     monkeypatch.setattr(Loop, "advance", interrupted)
     with pytest.raises(raised):
         worldmodel.train(*PENDULUM, logdir=tmp_path)
-    assert worldmodel.load(tmp_path).env_step == 156
+    assert worldmodel.load(tmp_path).env_step == 155
     assert signal.getsignal(number) is handler
 
 
@@ -161,7 +162,7 @@ def test_a_simulator_that_keeps_failing_leaves_a_checkpoint(tmp_path):
             *COUNTER, "env.kwargs={fail_at: 5, fail_episodes: [9, 10, 11]}", logdir=tmp_path
         )
     assert worldmodel.load(tmp_path).env_step > 90
-    assert len(list((tmp_path / "episodes").iterdir())) == 9
+    assert sum(np.load(path)["is_last"].sum() for path in tmp_path.glob("episodes/*")) == 9
 
 
 def test_divergence_is_named_and_never_saved(tmp_path):

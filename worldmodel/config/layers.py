@@ -10,15 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from worldmodel.config.parsing import Flat, flatten, nest, read_yaml
-from worldmodel.config.schema import Config, validate
-from worldmodel.errors import unknown
+from worldmodel.config.schema import NO_SIMULATOR, Config, validate
+from worldmodel.errors import UserError, unknown
 
 _CONFIGS = Path(str(resources.files("worldmodel.configs")))
 
 
 def check(user: Flat) -> Config:
     """The user's settings over the plain defaults: enough to find most mistakes early."""
-    config = validate(Config, nest({"agent.name": Config().agent["name"]} | user))
+    defaults = {"agent.name": Config().agent["name"]}
+    if user.get("data.episodes") is not None:
+        defaults["env.name"] = NO_SIMULATOR
+    config = validate(Config, nest(defaults | user))
     agent_class_path(config.agent["name"])
     return config
 
@@ -34,11 +37,20 @@ def resolve(user: Flat, preset: str, images: bool = False, discrete: bool = Fals
         rules += layer["rules"]
     rules += _shipped("presets")[preset]["rules"]
 
-    flat: Flat = {"agent.name": agent}
+    flat: Flat = {"agent.name": agent, "env.name": chosen.env.name}
     for rule in rules:
         if all(_matches(facts[fact], wanted) for fact, wanted in rule.get("when", {}).items()):
             flat |= flatten(rule["set"])
     return validate(Config, nest(flat | user | {"preset": preset}))
+
+
+def require_named(settings: Flat, user: Flat, *kinds: str) -> None:
+    """A saved run may come from anyone, so what it names is imported only on the user's word."""
+    for kind in kinds:
+        name = str(settings.get(f"{kind}.name", ""))
+        imports = name.count(":") > (kind == "env")
+        if imports and f"{kind}.name" not in user:
+            raise UserError(f"This run imports its own code. If you trust it, add {kind}={name}")
 
 
 def agent_class_path(name: Any) -> str:

@@ -17,9 +17,15 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 MAX_FILE_BYTES = 2**20
 _SHORTHAND = {"agent": "agent.name", "env": "env.name"}
-_GROUPS = {"agent", "env", "env.kwargs", "eval", "checkpoint", "log", "wandb"}
 # Names that may look like numbers: logdir=007 must not become 7.
-_TEXT_KEYS = {"logdir", "wandb.project", "wandb.entity", "wandb.group"}
+_TEXT_KEYS = {
+    "logdir",
+    "init.checkpoint",
+    "data.episodes",
+    "wandb.project",
+    "wandb.entity",
+    "wandb.group",
+}
 
 
 def parse(sources: Iterable[Source]) -> Flat:
@@ -32,7 +38,7 @@ def parse(sources: Iterable[Source]) -> Flat:
         elif isinstance(source, str) and "=" in source and not os.path.isfile(source):  # noqa: PTH113
             direct |= _parse_word(source)
         else:
-            from_files |= _parse_file(Path(source))
+            from_files |= read_settings(Path(source))
     return from_files | direct
 
 
@@ -54,7 +60,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Flat:
     flat: Flat = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
-        if value is None and key in _GROUPS:
+        if value is None and key in (*_SHORTHAND, "env.kwargs"):
             continue  # a heading whose lines are all commented out
         # An environment's own arguments are passed on whole.
         if isinstance(value, Mapping) and not key.startswith("env.kwargs."):
@@ -67,9 +73,15 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Flat:
     return flat
 
 
+def is_under(key: str, groups: Iterable[str]) -> bool:
+    return any(key == group or key.startswith(f"{group}.") for group in groups)
+
+
 def nest(flat: Flat) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for key, value in flat.items():
+        if value is None and any(other.startswith(f"{key}.") for other in flat):
+            continue  # an empty heading leaves its group as it was
         *groups, name = key.split(".")
         node = nested
         for group in groups:
@@ -80,7 +92,7 @@ def nest(flat: Flat) -> dict[str, Any]:
     return nested
 
 
-def _parse_file(path: Path) -> Flat:
+def read_settings(path: Path) -> Flat:
     values = read_yaml(path)
     if not isinstance(values, dict) or any("=" in str(key) for key in values):
         raise UserError(f"{path} must hold `key: value` lines.")
@@ -95,6 +107,9 @@ def _parse_word(word: str) -> Flat:
         return flatten({key: None})
     if key in _TEXT_KEYS:
         return {key: text}
+    if key in ("init.load", "init.freeze"):  # YAML would take the * of a pattern for an alias
+        inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+        return {key: [part.strip(" '\"") for part in inner.split(",") if part.strip()]}
     try:
         parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
     except (yaml.YAMLError, OmegaConfBaseException):

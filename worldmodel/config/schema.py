@@ -1,14 +1,27 @@
 """The settings of a run. Each agent declares its own, under `agent.*`."""
 
+import json
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from worldmodel.errors import UserError, unknown
 from worldmodel.settings import Settings
 
 CONFIG_FORMAT = 1
+NO_SIMULATOR = "none"  # as `env`
+# These describe the machine that trains, not the run.
+MACHINE_KEYS = ("device", "threads", "logdir")
 S = TypeVar("S", bound=Settings)
 
 
@@ -25,6 +38,15 @@ class EnvSettings(Settings):
     steps_past_termination: NonNegativeInt = 0
     kwargs: dict[str, Any] = Field(default_factory=dict)
 
+    @field_validator("kwargs")
+    @classmethod
+    def _can_be_saved(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        try:
+            json.dumps(kwargs)
+        except TypeError:
+            raise ValueError("env.kwargs must be plain values, to be saved") from None
+        return kwargs
+
 
 class EvalSettings(Settings):
     every: PositiveInt = 10_000
@@ -33,6 +55,24 @@ class EvalSettings(Settings):
 
 class CheckpointSettings(Settings):
     every: PositiveInt = 50_000
+    minutes: PositiveFloat = 5
+    keep: Annotated[int, Field(ge=2)] = 3
+
+
+class InitSettings(Settings):
+    checkpoint: str | None = None
+    load: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    freeze: tuple[str, ...] = ()
+
+    @field_validator("load", "freeze", mode="before")
+    @classmethod
+    def _without_brackets(cls, value: Any) -> Any:
+        return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+class DataSettings(Settings):
+    episodes: str | None = None
+    collect: bool = True
 
 
 class LogSettings(Settings):
@@ -63,6 +103,20 @@ class Config(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     log: LogSettings = LogSettings()
     wandb: WandbSettings = WandbSettings()
+    init: InitSettings = InitSettings()
+    data: DataSettings = DataSettings()
+
+    @model_validator(mode="after")
+    def _has_what_it_needs(self) -> Self:
+        if self.init.checkpoint is None and (self.init.load or self.init.freeze):
+            raise ValueError("init.load and init.freeze need init.checkpoint=RUN_OR_CHECKPOINT")
+        if self.data.episodes is None and not self.collects:
+            raise ValueError("With no steps collected, a run needs data.episodes=FOLDER")
+        return self
+
+    @property
+    def collects(self) -> bool:
+        return self.data.collect and self.env.name != NO_SIMULATOR
 
     @field_validator("device")
     @classmethod

@@ -9,7 +9,7 @@ import numpy as np
 
 from worldmodel.console import say
 from worldmodel.data.episodes import read_steps, write_steps
-from worldmodel.data.steps import Steps, concatenate
+from worldmodel.data.steps import Spaces, Steps, concatenate
 from worldmodel.errors import UserError
 
 # Short episodes share a file, or a gridworld would write one for every few steps.
@@ -20,8 +20,8 @@ _STEPS_PER_SHARED_FILE = 1000
 class EpisodeFolder:
     """Files are numbered in the order of writing. Each holds whole episodes of one lane."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, spaces: Spaces) -> None:
+        self.path, self._spaces = path, spaces
         self._written = 0
         self._waiting: dict[int, list[Steps]] = defaultdict(list)
         self._waiting_steps: dict[int, int] = defaultdict(int)
@@ -49,7 +49,7 @@ class EpisodeFolder:
         for lane, files in self._files.items():
             for number, length in files:
                 try:
-                    yield lane, read_steps(self._file(number, length))
+                    yield lane, read_steps(self._file(number, length), self._spaces)
                 except UserError as error:
                     faults.append(error)
         if faults:
@@ -59,7 +59,9 @@ class EpisodeFolder:
         for lane in self._waiting:
             self._write(lane)
         files = [(lane, *file) for lane, files in self._files.items() for file in files]
-        needed = min((files[0][0] for files in self._files.values() if files), default=self._written)
+        needed = min(
+            (files[0][0] for files in self._files.values() if files), default=self._written
+        )
         return {"written": self._written, "first": needed, "files": np.array(files, np.int64)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -35,7 +35,7 @@ class OpenEpisodes:
         return episode
 
     def state_dict(self) -> list[Steps]:
-        return [self.steps(lane) for lane in self._lanes]
+        return [self.steps(lane) for lane in self._lanes.tolist()]
 
     def load_state_dict(self, episodes: list[Steps]) -> None:
         for lane, episode in enumerate(episodes):

@@ -1,9 +1,13 @@
 """A fixed-capacity store of steps that samples sequences with a few tensor operations."""
 
+from collections.abc import Sequence
+from itertools import accumulate
+
 import torch
 from torch import Tensor
 
 from worldmodel.data.steps import Spaces, Steps
+from worldmodel.data.storage import Storage
 
 
 class Replay:
@@ -14,15 +18,15 @@ class Replay:
     of a sequence: short episodes and terminal steps are sampled as often as anything else.
     """
 
-    def __init__(self, spaces: Spaces, capacity: int, lanes: int, device: torch.device) -> None:
-        self.device = device
-        self._lane_size = max(2, capacity // lanes)
+    def __init__(self, spaces: Spaces, capacities: Sequence[int], storage: Storage) -> None:
+        self.device = device = storage.device
+        lanes = len(capacities)
+        self._capacities = list(capacities)
+        self._layout = torch.tensor([[0, *accumulate(capacities[:-1])], capacities], device=device)
         self._fields = {}
         for key, blank in spaces.blank_step().items():
             like = torch.from_numpy(blank)
-            self._fields[key] = like.new_empty(
-                (lanes * self._lane_size, *like.shape), device=device
-            )
+            self._fields[key] = storage.empty((sum(capacities), *like.shape), like.dtype)
         # A lane holds steps [oldest, end) of all that it was ever given.
         self._oldest = [0] * lanes
         self._end = [0] * lanes
@@ -39,11 +43,11 @@ class Replay:
         """Add consecutive steps, overwriting the lane's oldest once it is full."""
         count = len(steps["reward"])
         end = self._end[lane] + count
-        kept = min(count, self._lane_size)
+        kept = min(count, self._capacities[lane])
         rows = self._rows(lane, torch.arange(end - kept, end, device=self.device))
         for key, field in self._fields.items():
             field[rows] = torch.from_numpy(steps[key][-kept:]).to(self.device)
-        self._set_bounds(lane, max(self._oldest[lane], end - self._lane_size), end)
+        self._set_bounds(lane, max(self._oldest[lane], end - self._capacities[lane]), end)
 
     def retract(self, lane: int, count: int) -> None:
         """Forget the lane's newest steps."""
@@ -72,7 +76,8 @@ class Replay:
         return sequences
 
     def _rows(self, lane: int | Tensor, position: Tensor) -> Tensor:
-        return position % self._lane_size + lane * self._lane_size
+        start, capacity = self._layout[:, lane]
+        return start + position % capacity
 
     def _set_bounds(self, lane: int, oldest: int, end: int) -> None:
         self._oldest[lane], self._end[lane] = oldest, end

@@ -23,7 +23,7 @@ _UNLIMITED = 1e9  # MuJoCo's bound for an actuator with no range is 1e10
 
 class DmControl:
     discrete = False
-    portable = True
+    portable = repeatable = True
 
     def __init__(self, name: str, settings: EnvSettings) -> None:
         tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
@@ -49,6 +49,7 @@ class DmControl:
         self._low = np.where(spec.minimum < -_UNLIMITED, -1.0, spec.minimum)
         self._high = np.where(spec.maximum > _UNLIMITED, 1.0, spec.maximum)
         self.action_size = len(self._low)
+        self.notes = [f"state: {', '.join(self._env.observation_spec())}"]
         self.seconds_per_step = self._env.control_timestep()
         camera = 0 if settings.camera is None and physics.model.ncam else settings.camera
         self._camera = Camera(

@@ -1,11 +1,9 @@
 """One environment as agents see it: action repeat, time limit, termination and resets."""
 
-import itertools
-import math
 import traceback
-from collections.abc import Iterator
 from dataclasses import dataclass
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +15,7 @@ from worldmodel.errors import RunError, UserError
 # So that evaluating a task that never ends does not hang. `env.time_limit` replaces it.
 DEFAULT_TIME_LIMIT = 100_000
 MAX_FAILURES_IN_A_ROW = 3
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,17 @@ class Seeds:
     copy: int = 0
     copies: int = 1
 
-    def __iter__(self) -> Iterator[int]:
-        for episode in itertools.count(self.copy, self.copies):
-            sequence = np.random.SeedSequence(self.seed, spawn_key=(self.stream, episode))
-            yield int(sequence.generate_state(1)[0])
+    def of(self, episode: int) -> int:
+        key = (self.stream, self.copy + episode * self.copies)
+        return int(np.random.SeedSequence(self.seed, spawn_key=key).generate_state(1)[0])
+
+
+class Position(NamedTuple):
+    """Where a copy stood: in which of its episodes, after which actions, and at which step."""
+
+    episode: int
+    actions: np.ndarray
+    step: Steps
 
 
 @dataclass
@@ -52,6 +58,7 @@ class Report:
     rendering_seconds: float = 0.0
     score: Score | None = None
     failure: str | None = None
+    started: int | None = None  # the number of the episode that this step began
 
 
 def make_simulator(settings: EnvSettings) -> Simulator:
@@ -87,16 +94,30 @@ class Env:
         self.simulator = simulator = make_simulator(settings)
         self._failures = 0
         self.restart(seeds)
-        simulator.reset(0)
-        # This also draws one frame, so that a rendering fault shows before anything is written.
-        shapes = {key: value.shape for key, value in self._observe(Report()).items()}
+        try:
+            simulator.reset(0)
+            # This also draws a frame, so that a rendering fault shows before anything is written.
+            shapes = {key: value.shape for key, value in self._observe(Report()).items()}
+        except FloatingPointError as error:
+            raise UserError(f"After the first reset of {settings.name}, {error}.") from None
         self.spaces = Spaces(shapes, simulator.action_size, simulator.discrete)
         self._blank = self.spaces.blank_step()
 
-    def restart(self, seeds: Seeds) -> None:
-        """Make the next step the first of `seeds`' first episode."""
-        self._seeds = iter(seeds)
+    def restart(self, seeds: Seeds, episode: int = 0) -> None:
+        """Make the next step the first of that episode."""
+        self._seeds, self._next_episode = seeds, episode
         self._ended = True
+
+    def return_to(self, position: Position) -> bool:
+        """Play an open episode again. If that cannot be done, the next step starts another."""
+        if self.simulator.repeatable and not position.step["is_last"]:
+            self.restart(self._seeds, position.episode)
+            for action in [self._blank["action"], *position.actions]:
+                step, _ = self.step(action)
+            if all(np.array_equal(step[key], value) for key, value in position.step.items()):
+                return True
+        self.restart(self._seeds, position.episode + 1)
+        return False
 
     def step(self, action: np.ndarray) -> tuple[Steps, Report]:
         report, start = Report(), perf_counter()
@@ -113,7 +134,9 @@ class Env:
         self.simulator.close()
 
     def _reset(self, report: Report) -> Steps:
-        self.simulator.reset(next(self._seeds))
+        report.started = self._next_episode
+        self._next_episode += 1
+        self.simulator.reset(self._seeds.of(report.started))
         self._score = Score()
         self._ended = self._terminated = False
         self._extra_steps = self.settings.steps_past_termination
@@ -127,6 +150,9 @@ class Env:
         else:
             reward, timed_out = self._repeat(action, report)
         observation = self._observe(report)
+        for key, value in observation.items():
+            if value.shape != self._blank[key].shape:
+                raise ValueError(f"the {key} changed its shape to {value.shape}")
         # A task that terminates on its very last step has still terminated.
         self._ended = self._extra_steps == 0 if self._terminated else timed_out
         if self._ended:
@@ -159,7 +185,7 @@ class Env:
     def _simulate(self, action: np.ndarray, report: Report) -> Outcome:
         report.env_steps += 1
         outcome = self.simulator.step(action)
-        if not math.isfinite(outcome.reward):
+        if not abs(outcome.reward) * self.settings.action_repeat < _LARGEST_FLOAT32:
             raise FloatingPointError(f"the reward is {outcome.reward}")
         return outcome
 

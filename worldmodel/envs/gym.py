@@ -3,17 +3,19 @@
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 
 from worldmodel.config.schema import EnvSettings
+from worldmodel.data.images import resize
 from worldmodel.envs import gl
-from worldmodel.envs.gym_spaces import resize, split_observation
-from worldmodel.envs.simulator import Outcome, to_bounds
+from worldmodel.envs.gym_actions import map_actions
+from worldmodel.envs.gym_observations import ObservationReader
+from worldmodel.envs.simulator import Outcome
 from worldmodel.errors import UserError
 
 if TYPE_CHECKING:
@@ -26,23 +28,16 @@ if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.k
 
 class Gym:
     def __init__(self, name: str, settings: EnvSettings) -> None:
-        self._name, self._settings = name, settings
+        self._name = name
         self._env = _make(name, settings)
         task: Any = self._env.unwrapped
-        package = type(task).__module__.partition(".")[0]
-        self.portable = ":" in name or package in ("gymnasium", "worldmodel")
+        self.portable = ":" in name or _is_ours(task)
+        self.repeatable = all(map(_is_ours, _layers(self._env)))
         self.seconds_per_step = 1 / (task.metadata.get("render_fps") or 30)
 
-        self._actions = actions = self._env.action_space
-        self.discrete = isinstance(actions, spaces.Discrete)
-        if isinstance(actions, spaces.Discrete):
-            self.action_size = int(actions.n)
-        elif not isinstance(actions, spaces.Box) or not np.issubdtype(actions.dtype, np.floating):
-            raise UserError(f"gym:{name} has actions {actions}. Use Discrete or a Box of floats.")
-        elif not actions.is_bounded():
-            raise UserError(f"gym:{name} has unbounded actions. Give its Box finite bounds.")
-        else:
-            self.action_size = actions.low.size
+        self._reader = ObservationReader(self._env.observation_space, settings.image_size)
+        self.action_size, self.discrete, self._to_native, note = map_actions(self._env.action_space)
+        self.notes = [*self._reader.notes, f"action, {self._env.action_space}: {note}"]
 
         mujoco_module = sys.modules.get("gymnasium.envs.mujoco.mujoco_env")
         self._physics = (
@@ -54,11 +49,7 @@ class Gym:
         self._observation, _ = self._env.reset(seed=seed)
 
     def step(self, action: np.ndarray) -> Outcome:
-        space: Any = self._actions
-        if self.discrete:
-            native: Any = int(action) + int(space.start)
-        else:
-            native = to_bounds(action, space.low, space.high).astype(space.dtype)
+        native = self._to_native(action)
         self._observation, reward, terminated, truncated, info = self._env.step(native)
         if self._physics and _diverged(self._physics):
             raise FloatingPointError("the MuJoCo simulation became unstable")
@@ -66,8 +57,7 @@ class Gym:
         return Outcome(np.asarray(reward, float).item(), bool(terminated), bool(truncated), success)
 
     def observe(self) -> dict[str, np.ndarray]:
-        space = self._env.observation_space
-        return split_observation(space, self._observation, self._settings.image_size)
+        return self._reader.read(self._observation)
 
     def render(self, size: int) -> np.ndarray:
         if self._camera:
@@ -98,9 +88,23 @@ def _make(name: str, settings: EnvSettings) -> gymnasium.Env:
             env.close()
             arguments["render_mode"] = "rgb_array"
             env = gymnasium.make(name, **arguments)
+    except gymnasium.error.DependencyNotInstalled as error:
+        hint = ' In a clone, run: pip install ".[box2d]"' if "Box2D" in str(error) else ""
+        raise UserError(f"Cannot make {settings.name}: {error}.{hint}") from error
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         raise UserError(f"Cannot make {settings.name}: {error}") from error
     return env
+
+
+def _layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from _layers(env.env)
+
+
+def _is_ours(layer: gymnasium.Env) -> bool:
+    """Anything else may drive a robot, or hold state that a seed does not set."""
+    return type(layer).__module__.partition(".")[0] in ("gymnasium", "worldmodel")
 
 
 def _mujoco_camera(task: Any, settings: EnvSettings) -> "Camera":

@@ -19,6 +19,8 @@ class Simulator(Protocol):
     discrete: bool
     seconds_per_step: float
     portable: bool  # whether another process can build it from the settings alone
+    repeatable: bool  # whether an episode may be played again from its seed and actions
+    notes: list[str]  # how each part of the observation and the action was understood
 
     def reset(self, seed: int) -> None: ...
 

@@ -1,7 +1,7 @@
 """How an agent with no memory sees: the state, and the last few images as one."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from einops import rearrange
@@ -79,7 +79,9 @@ class FrameEncoder(Encoder):
     def _stack(self, steps: Tensors, times: Tensor) -> Tensor:
         """An episode's first frame stands in for those before it."""
         first = steps["is_first"]
-        length, batch, frames = (torch.arange(n, device=first.device) for n in (*first.shape, self.frames))
+        length, batch, frames = (
+            torch.arange(n, device=first.device) for n in (*first.shape, self.frames)
+        )
         starts = (length[:, None] * first).cummax(0).values.gather(0, times)
         sources = torch.maximum(times[..., None] - frames.flip(0), starts[..., None])
         return rearrange(steps["image"][sources, batch[:, None]], "n b f h w c -> n b h w (f c)")
@@ -106,7 +108,9 @@ class Experience(NamedTuple):
         times = now + torch.stack([torch.zeros_like(returns.end[0]), returns.end[0]])
         ends = encoder.at(steps, times)  # (2, batch, ...)
         if shift and "image" in ends:
-            ends["image"] = shift_randomly(ends["image"].flatten(0, 1), shift).view_as(ends["image"])
+            ends["image"] = shift_randomly(ends["image"].flatten(0, 1), shift).view_as(
+                ends["image"]
+            )
         ends = encoder.standardise(ends)
         start, end = ({key: value[index] for key, value in ends.items()} for index in (0, 1))
         action = moves["action"][1]
@@ -115,7 +119,7 @@ class Experience(NamedTuple):
     def split(self, count: int) -> list["Experience"]:
         """As `count` minibatches."""
 
-        def pieces(field: Tensor | Tensors) -> list:
+        def pieces(field: Any) -> list:
             if isinstance(field, Tensor):
                 return list(field.chunk(count))
             chunks = zip(*(value.chunk(count) for value in field.values()), strict=True)

@@ -1,88 +1,99 @@
-"""Checkpoints: safetensors files, so that opening one never runs code.
-
-`weights.safetensors` stands alone: its metadata holds the settings and spaces of the run.
-"""
+"""Checkpoints. `weights.safetensors` stands alone; the training state beside it is for resuming."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
 from torch import Tensor
 
-from worldmodel.config.schema import Config
+from worldmodel.config.parsing import Flat, flatten
+from worldmodel.console import say
 from worldmodel.data.steps import Spaces
-from worldmodel.errors import RunError, UserError, check_format
+from worldmodel.errors import UserError
 from worldmodel.files import atomic
 from worldmodel.runs.folder import RunFolder
+from worldmodel.runs.tensor_files import (
+    CHECKPOINT_FORMAT,
+    read_state,
+    read_tensors,
+    write_state,
+    write_tensors,
+)
 
-CHECKPOINT_FORMAT = 1
 WEIGHTS, TRAINING = "weights.safetensors", "training.safetensors"
+
+
+class DamagedError(UserError):
+    """A checkpoint that is not as it was written."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    path: Path
+    path: Path  # of the weights
     env_step: int
     config: dict[str, Any]
     spaces: Spaces
-    weights: dict[str, Tensor]
+    weights: Mapping[str, Tensor]
+    frozen: list[str] = field(default_factory=list)
+    training: Any = None
+    format: int = CHECKPOINT_FORMAT
+
+    @property
+    def settings(self) -> Flat:
+        return flatten(self.config)
+
+    def save(self) -> None:
+        described = {"config": self.config, "spaces": asdict(self.spaces), "frozen": self.frozen}
+        metadata = {key: json.dumps(value) for key, value in described.items()}
+        with atomic(self.path.parent) as partial:
+            partial.mkdir()
+            write_tensors(
+                partial / WEIGHTS, self.weights, metadata | {"env_step": str(self.env_step)}
+            )
+            write_state(partial / TRAINING, self.training)
 
 
-def save_checkpoint(
-    run: RunFolder,
-    env_step: int,
-    config: Config,
-    spaces: Spaces,
-    weights: Mapping[str, Tensor],
-    training: Mapping[str, Tensor],
-) -> Path:
-    for name, tensor in weights.items():
-        if not tensor.isfinite().all():
-            raise RunError(f"Training diverged: {name} is not finite at step {env_step}.")
-    header = {"format": str(CHECKPOINT_FORMAT), "env_step": str(env_step)}
-    described = header | {"config": config.model_dump_json(), "spaces": json.dumps(asdict(spaces))}
-    path = run.checkpoints / str(env_step)
-    with atomic(path) as partial:
-        partial.mkdir()
-        for name, tensors, metadata in (
-            (WEIGHTS, weights, described),
-            (TRAINING, training, header),
-        ):
-            on_host = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
-            (partial / name).write_bytes(save(on_host, metadata))
-    return path
+def load_checkpoint(source: Path, training: bool = False) -> Checkpoint:
+    """Open a weights file, a checkpoint folder, or the newest whole checkpoint of a run."""
+    *newer, oldest = _candidates(source)
+    for path in newer:
+        try:
+            return _read(path, training)
+        except DamagedError as error:
+            say(f"{error} Falling back to the checkpoint before it.")
+    return _read(oldest, training)
 
 
-def load_checkpoint(source: Path) -> Checkpoint:
-    """Open a weights file, a checkpoint folder, or a run's newest checkpoint."""
-    path = _find_weights(source)
-    try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            check_format(int(metadata["format"]), CHECKPOINT_FORMAT, path)
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        spaces = json.loads(metadata["spaces"])
-        shapes = {key: tuple(shape) for key, shape in spaces.pop("observations").items()}
-        config = json.loads(metadata["config"])
-        return Checkpoint(
-            path, int(metadata["env_step"]), config, Spaces(shapes, **spaces), weights
-        )
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{path} is damaged, or is not a worldmodel checkpoint: {error}") from None
-
-
-def _find_weights(source: Path) -> Path:
+def _candidates(source: Path) -> list[Path]:
     if source.is_file():
-        return source
+        return [source]
     if (source / WEIGHTS).is_file():
-        return source / WEIGHTS
-    if not source.exists():
-        raise UserError(f"{source} does not exist. Name a run folder or a checkpoint.")
-    saved = [path for path in RunFolder(source).checkpoints.glob("*") if path.name.isdecimal()]
-    if not saved:
-        raise UserError(f"{source} holds no checkpoint. Name a run folder or a checkpoint.")
-    return max(saved, key=lambda path: int(path.name)) / WEIGHTS
+        return [source / WEIGHTS]
+    run = RunFolder(source)
+    if steps := run.saved_steps():
+        return [run.checkpoint(step) / WEIGHTS for step in reversed(steps)]
+    fault = "holds no checkpoint" if source.exists() else "does not exist"
+    raise UserError(f"{source} {fault}. Name a run folder or a checkpoint.")
+
+
+def _read(path: Path, training: bool) -> Checkpoint:
+    reading = path
+    try:
+        weights, metadata = read_tensors(path)
+        config, spaces, frozen = (
+            json.loads(metadata[key]) for key in ("config", "spaces", "frozen")
+        )
+        shapes = {key: tuple(shape) for key, shape in spaces.pop("observations").items()}
+        step, version = int(metadata["env_step"]), int(metadata["format"])
+        state = read_state(reading := path.with_name(TRAINING)) if training else None
+        return Checkpoint(
+            path, step, config, Spaces(shapes, **spaces), weights, frozen, state, version
+        )
+    except (SafetensorError, FileNotFoundError, KeyError, TypeError, ValueError) as error:
+        message = f"{reading} is damaged, or is not a worldmodel checkpoint: {error}."
+        raise DamagedError(message) from None
+    except OSError as error:  # not the file's fault, so no reason to give it up
+        raise UserError(f"Cannot read {reading}: {error}.") from None

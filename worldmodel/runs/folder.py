@@ -1,17 +1,21 @@
-"""A run's folder: its layout, its settings file and its metrics."""
+"""A run's folder: its layout, and who may write to it."""
 
+import hashlib
 import json
 import re
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
-from typing import Any
 
+from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
-from worldmodel.config.schema import Config
+from worldmodel.config.layers import check
+from worldmodel.config.parsing import Flat
+from worldmodel.config.schema import MACHINE_KEYS, Config
 from worldmodel.errors import UserError
-from worldmodel.files import atomic
+from worldmodel.files import atomic, remove_partial
 
 
 class RunFolder:
@@ -19,45 +23,78 @@ class RunFolder:
         self.path = path
         self.config = path / "config.yaml"
         self.metrics = path / "metrics.jsonl"
+        self.restored = path / "restored.txt"
         self.checkpoints = path / "checkpoints"
         self.episodes = path / "episodes"
         self.media = path / "media"
 
-    def check_unused(self) -> None:
-        if any(
-            part.exists() for part in (self.config, self.metrics, self.checkpoints, self.episodes)
-        ):
-            raise self._taken()
+    @staticmethod
+    def of(user: Flat) -> "RunFolder":
+        config = check(user)
+        return RunFolder(Path(config.logdir or _default_logdir(config, user)).expanduser())
 
-    def create(self, config: Config) -> None:
-        try:
-            text = OmegaConf.to_yaml(config.model_dump(mode="json"))
-        except ValueError as error:
-            raise UserError(f"env.kwargs must be plain values, to be saved: {error}") from None
+    def checkpoint(self, env_step: int) -> Path:
+        return self.checkpoints / str(env_step)
+
+    def saved_steps(self) -> list[int]:
+        names = (path.name for path in self.checkpoints.glob("*"))
+        return sorted(int(name) for name in names if re.fullmatch(r"0|[1-9][0-9]*", name))
+
+    def check_unused(self) -> None:
+        """A run writes its first checkpoint before any of these, so they are somebody else's."""
+        for part in (self.config, self.metrics, self.episodes, *self.checkpoints.glob("[!.]*")):
+            if part.exists():
+                raise UserError(
+                    f"{self.path} already holds {part.relative_to(self.path)}, but no checkpoint "
+                    "that this run can continue from. Choose another logdir."
+                )
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """The system lets go of it however the process ends."""
+        lock = FileLock(self.path / ".lock", blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(f"Cannot make logdir={self.path}: {error.strerror}.") from None
-        try:
-            self.metrics.touch(exist_ok=False)  # of two runs that start together, one fails here
-        except FileExistsError:
-            raise self._taken() from None
+            lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"Another process is training in {self.path}. Stop it, or choose another logdir."
+            ) from None
         except OSError as error:
             raise UserError(f"Cannot write to logdir={self.path}: {error.strerror}.") from None
-        with atomic(self.config) as partial:
-            partial.write_text(text, encoding="utf-8")
+        try:
+            yield
+        finally:
+            lock.release()
 
-    def append_metrics(self, row: Mapping[str, float]) -> None:
-        with self.metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(row, allow_nan=False) + "\n")
+    def rewind(self, env_step: int) -> None:
+        """Clear away half-written files, and set aside the damaged checkpoints after this step."""
+        for folder in (self.path, self.checkpoints, self.episodes):
+            remove_partial(folder)
+        for step in self.saved_steps():
+            if step > env_step:
+                names = (self.checkpoints / f"{step}.damaged{n or ''}" for n in count())
+                self.checkpoint(step).rename(next(name for name in names if not name.exists()))
 
-    def read_metrics(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.metrics.read_text(encoding="utf-8").splitlines()]
-
-    def _taken(self) -> UserError:
-        return UserError(f"{self.path} already holds a run. Choose another logdir.")
+    def write_config(self, config: Config) -> None:
+        write_text(self.config, OmegaConf.to_yaml(config.model_dump(mode="json")))
 
 
-def default_logdir(config: Config) -> str:
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def _default_logdir(config: Config, user: Flat) -> str:
+    """The same for the same experiment, so that repeating a command continues its run."""
+    shown = {"agent.name", "env.name", "seed"}
+    others = {k: v for k, v in user.items() if k not in {"steps", *shown, *MACHINE_KEYS}}
     name = f"{config.agent['name']}-{config.env.name}-seed{config.seed}"
-    return f"runs/{datetime.now():%Y%m%d-%H%M%S}-{re.sub(r'[^A-Za-z0-9_.-]', '-', name)}"
+    if others:
+        name += (
+            "-"
+            + hashlib.sha256(json.dumps(others, sort_keys=True, default=str).encode()).hexdigest()[
+                :8
+            ]
+        )
+    return "runs/" + re.sub(r"[^\w.-]", "-", name)

@@ -1,6 +1,7 @@
 """Weights & Biases, which mirrors the run folder. Nothing that goes wrong here stops a run."""
 
 import os
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,12 +23,12 @@ _PRIVATE: dict[str, Any] = {
 
 
 class WandbLogger:
-    def __init__(self, config: Config, folder: Path) -> None:
+    def __init__(self, config: Config, folder: Path, run_id: str) -> None:
         self._run: Any = None
         self._warned: set[str] = set()
         if config.wandb.project is not None:
             with self._survive("start"):
-                self._start(config, folder)
+                self._start(config, folder, run_id)
 
     @property
     def is_on(self) -> bool:
@@ -53,13 +54,15 @@ class WandbLogger:
             with self._survive("finish"):
                 self._run.finish(exit_code=int(failed))
 
-    def _start(self, config: Config, folder: Path) -> None:
+    def _start(self, config: Config, folder: Path, run_id: str) -> None:
         wandb = import_wandb()
 
         def start(mode: str) -> Any:
             return wandb.init(
                 **config.wandb.model_dump(exclude={"mode"}),
                 mode=mode,
+                id=run_id,
+                resume="allow",
                 name=folder.resolve().name,
                 dir=str(folder),
                 config=config.model_dump(mode="json"),
@@ -89,6 +92,10 @@ class WandbLogger:
             if doing not in self._warned:
                 self._warned.add(doing)
                 say(f"W&B could not {doing} ({error}). The run folder still gets everything.")
+
+
+def new_run_id() -> str:
+    return os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)  # a sweep gives its own
 
 
 def import_wandb() -> Any:

@@ -12,9 +12,11 @@ from torch import Tensor, nn
 
 from worldmodel.config.layers import agent_class_path
 from worldmodel.config.schema import Config, validate
+from worldmodel.data.dataset import Dataset
 from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.data.steps import Spaces, Steps
-from worldmodel.errors import UserError
+from worldmodel.errors import RunError, UserError
+from worldmodel.models.freezing import freeze
 from worldmodel.settings import Settings
 from worldmodel.training.backend import Backend
 from worldmodel.training.optimiser import Optimiser
@@ -28,16 +30,18 @@ class Context:
 
     spaces: Spaces
     backend: Backend
-    env_count: int = 1
+    env_count: int = 1  # zero when nothing is collected
     steps: int = 0  # how many it will train for; zero when it is loaded only to act
     seed: int = 0
-    episodes: EpisodeFolder | None = None
     action_repeat: int = 1
+    episodes: EpisodeFolder | None = None
+    dataset: Dataset | None = None
 
 
 class Agent(ABC):
     """An agent owns its memory and its schedule. The loop hands it every step, and asks it to
-    act and to update. What it puts in `components` and `optimisers` is checkpointed.
+    act and to update. What it puts in `components` and `optimisers` is checkpointed, and
+    so is its `state_dict`.
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
@@ -47,6 +51,7 @@ class Agent(ABC):
     # optimisers change. `locks` lets only one of them step at a time.
     workers = 1
     locks = False
+    learns_from_files: ClassVar[bool] = False  # whether it uses `context.dataset`
 
     def __init__(self, settings: Any, context: Context) -> None:
         self.settings = settings
@@ -54,6 +59,8 @@ class Agent(ABC):
         self.components = nn.ModuleDict()
         self.optimisers: dict[str, Optimiser] = {}
         self.env_step = 0  # the loop keeps it up to date
+        self.frozen: list[str] = []
+        self.notes: list[str] = []  # shown when the run starts
 
     def initial_state(self, batch: int) -> Any:
         """The recurrent state to pass to the first `act`."""
@@ -75,9 +82,39 @@ class Agent(ABC):
         """An episode's observations as foreseen from its first `context` steps, given a model."""
         return {}
 
+    def start(self) -> None:  # noqa: B027
+        """Called before a new run's first step, once `init.*` has been applied."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Whatever else a resumed run needs: tensors, arrays and plain values, in any nest."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Called in place of `start` when a run is resumed."""
+
+    def end_episodes(self, lanes: np.ndarray) -> None:  # noqa: B027
+        """These environments (a mask) could not be resumed: their latest step was a time-out."""
+
+    def freeze(self, names: list[str]) -> None:
+        tensors = self.components.state_dict(keep_vars=True)
+        for name in names:
+            freeze(tensors[name])
+        self.frozen = names
+
 
 def to_tensors(steps: Steps, device: torch.device | None = None) -> dict[str, Tensor]:
     return {key: torch.as_tensor(value, device=device) for key, value in steps.items()}
+
+
+def check_actions(actions: np.ndarray, env_step: int) -> None:
+    if actions.dtype.kind == "f" and not np.isfinite(actions).all():
+        raise RunError(f"Training diverged: an action is not finite at step {env_step}.")
+
+
+def build_agent(config: Config, context: Context) -> Agent:
+    agent_class, settings = agent_class_and_settings(config)
+    torch.manual_seed(context.seed)
+    return agent_class(settings, context)
 
 
 def agent_class_and_settings(config: Config) -> tuple[type[Agent], Settings]:

@@ -1,5 +1,6 @@
 """Scoring a policy, on environments and random streams that training never touches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -14,7 +15,7 @@ from worldmodel.data.steps import Steps, stack
 from worldmodel.envs.batch import EVALUATION_STREAM
 from worldmodel.envs.env import Env, Score, Seeds
 from worldmodel.runs.media import write_video
-from worldmodel.training.agent import Agent
+from worldmodel.training.agent import Agent, check_actions
 
 MAX_COPIES = 16
 OPENING_STEPS = 50
@@ -82,17 +83,19 @@ class Evaluator:
         copies = min(episodes, MAX_COPIES)
         self._seeds = [Seeds(seed, EVALUATION_STREAM, copy, copies) for copy in range(copies)]
         self._envs = [Env(settings, seeds) for seeds in self._seeds]
-        self.spaces = self._envs[0].spaces
+        self.spaces, self.notes = self._envs[0].spaces, self._envs[0].simulator.notes
 
     def check_can_film(self) -> None:
         self._envs[0].simulator.render(VIDEO_SIZE)
 
-    def run(self, agent: Agent, film: bool = False) -> tuple[Evaluation, Recording]:
+    def run(
+        self, agent: Agent, film: bool = False, between_steps: Callable[[], None] = lambda: None
+    ) -> tuple[Evaluation, Recording]:
         device = agent.context.backend.device
         recording = Recording(self._envs[0], film)
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(self._seed)
-            scores = self._play(agent, recording)
+            scores = self._play(agent, recording, between_steps)
         successes = [score.success for score in scores]
         reported = any(success is not None for success in successes)
         return Evaluation(
@@ -105,7 +108,9 @@ class Evaluator:
         for env in self._envs:
             env.close()
 
-    def _play(self, agent: Agent, recording: Recording) -> list[Score]:
+    def _play(
+        self, agent: Agent, recording: Recording, between_steps: Callable[[], None]
+    ) -> list[Score]:
         copies = len(self._envs)
         for env, seeds in zip(self._envs, self._seeds, strict=True):
             env.restart(seeds)
@@ -115,6 +120,7 @@ class Evaluator:
         steps = [self.spaces.blank_step()] * copies
         actions, state = stack(steps)["action"], agent.initial_state(copies)
         while len(scores) < self._episodes:
+            between_steps()
             for copy, episode in enumerate(playing):
                 if episode >= self._episodes:
                     continue
@@ -127,4 +133,5 @@ class Evaluator:
                     scores[episode] = report.score
                     playing[copy] += copies
             actions, state = agent.act(stack(steps), state, explore=False)
+            check_actions(actions, agent.env_step)
         return [scores[episode] for episode in range(self._episodes)]

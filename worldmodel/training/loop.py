@@ -1,86 +1,157 @@
 """The one loop that serves every agent: observe, act, update, step."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import MutableSequence
 from time import perf_counter
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
+from worldmodel.console import say
 from worldmodel.envs.batch import EnvBatch
 from worldmodel.envs.env import Report
 from worldmodel.errors import RunError
-from worldmodel.training.agent import Agent, Metrics
+from worldmodel.training.agent import Agent, Metrics, check_actions
+from worldmodel.training.stopping import Stop
 
 PHASES = ("simulation", "rendering", "acting", "updating", "evaluation")
 
 
+class Tally:
+    """A count to which each worker adds in a slot of its own, so that none needs a lock."""
+
+    def __init__(self, slots: MutableSequence[int], worker: int = 0) -> None:
+        self._slots, self._worker = slots, worker
+
+    def add(self, count: int) -> int:
+        """Returns the total."""
+        self._slots[self._worker] += count
+        return sum(self._slots)
+
+
 class Loop:
-    def __init__(self, agent: Agent, envs: EnvBatch) -> None:
-        self.agent, self.envs = agent, envs
-        self.env_step = self.updates = 0
-        self.metrics: Metrics = {}  # of the latest update
+    """With no `envs`, steps are only counted, and so pace the updates as they otherwise would."""
+
+    def __init__(self, agent: Agent, envs: EnvBatch | None, stop: Stop) -> None:
+        self.agent, self.envs, self._stop = agent, envs, stop
+        self.env_step = 0
+        self.steps, self.updates = Tally([0]), Tally([0])
+        self.metrics: dict[str, float] = {}  # of the latest update
         self.seconds = dict.fromkeys(PHASES, 0.0)
-        self.stop_signal: int | None = None
-        self._state = agent.initial_state(envs.count)
-        self._step, _ = envs.start()
-        agent.observe(self._step)
+        self.can_be_saved = True  # not while the agent is changing
+        self._state = agent.initial_state(envs.count) if envs else None
+        self._step: dict[str, np.ndarray] = {}
+        self._actions: np.ndarray | None = None  # chosen, but not yet taken
+
+    def start(self) -> None:
+        self.agent.start()
+        if self.envs:
+            self._step, _ = self.envs.start()
+            self.agent.observe(self._step)
 
     def advance(self) -> list[Report]:
         """One decision in each environment, and the updates that are due."""
-        with self.timed("acting"):
-            actions, self._state = self.agent.act(self._step, self._state, explore=True)
-        if not np.isfinite(actions).all():
-            raise RunError(f"Training diverged: an action is not finite at step {self.env_step}.")
+        self._lap_start = perf_counter()
+        self.can_be_saved = False
+        if self.envs and self._actions is None:
+            self._actions, self._state = self.agent.act(self._step, self._state, explore=True)
+            check_actions(self._actions, self.env_step)
+            self.seconds["acting"] += self._lap()
         # A GPU works through these while the simulators step.
-        with self.timed("updating"):
-            while self.stop_signal is None and (metrics := self.agent.update()) is not None:
-                self.metrics = metrics
-                self.updates += 1
-        reports = self._step_environments(actions)
-        with self.timed("updating"):
-            self.agent.env_step = self.env_step
-            for optimiser in self.agent.optimisers.values():
-                optimiser.decay(self.env_step)
+        latest = None
+        while self._stop.signal is None and (metrics := self.agent.update()) is not None:
+            latest = metrics
+            self.updates.add(1)
+        self.seconds["updating"] += self._lap()
+        try:
+            self.can_be_saved = True
+            self._stop.check()
+            reports = self._step_environments()
+            self.can_be_saved = False
+        finally:
+            if latest is not None:
+                self._read_metrics(latest)
+        self._count(sum(report.env_steps for report in reports) if self.envs else 1)
+        if self.envs:
             self.agent.observe(self._step)
-            self.agent.context.backend.synchronize()
+        self.agent.context.backend.synchronize()
+        self.seconds["updating"] += self._lap()
+        self.can_be_saved = True
         return reports
 
-    @contextmanager
-    def timed(self, phase: str) -> Iterator[None]:
-        start = perf_counter()
-        yield
-        self.seconds[phase] += perf_counter() - start
+    def state_dict(self) -> dict[str, Any]:
+        """Everything but the weights that decides how the run goes on."""
+        agent, device = self.agent, self.agent.context.backend.device
+        names = {parameter: name for name, parameter in agent.components.named_parameters()}
+        random = {"cpu": torch.get_rng_state()}
+        if device.type == "cuda":
+            random["cuda"] = torch.cuda.get_rng_state(device)
+        return {
+            "env_step": self.env_step,
+            "updates": self.updates.add(0),
+            "metrics": self.metrics,
+            "seconds": self.seconds,
+            "step": self._step,
+            "actions": self._actions,
+            "recurrent": self._state,
+            "envs": self.envs and self.envs.state_dict(),
+            "agent": agent.state_dict(),
+            "optimisers": {key: value.state_dict(names) for key, value in agent.optimisers.items()},
+            "random": random,
+        }
 
-    @contextmanager
-    def stoppable(self) -> Iterator[None]:
-        """Turn Ctrl-C and SIGTERM into `stop_signal`, so that no update is cut in half.
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """In place of `start`."""
+        agent, device = self.agent, self.agent.context.backend.device
+        names = {parameter: name for name, parameter in agent.components.named_parameters()}
+        for key, optimiser in agent.optimisers.items():
+            optimiser.load_state_dict(state["optimisers"][key], names)
+        self._state, own = tree_map_only(
+            Tensor, lambda tensor: tensor.to(device), (state["recurrent"], state["agent"])
+        )
+        agent.load_state_dict(own)
+        self._count(state["env_step"])
+        self.updates.add(state["updates"])
+        self.metrics, self.seconds = state["metrics"], state["seconds"]
+        self._step, self._actions = state["step"], state["actions"]
+        if self.envs and (lost := self.envs.return_to(state["envs"], self._step)).any():
+            say(f"Open episodes that cannot be played again end as time-outs: {lost.sum()}.")
+            agent.end_episodes(lost)
+            self._step = self._step | {"is_last": self._step["is_last"] | lost}
+        torch.set_rng_state(state["random"]["cpu"])
+        if device.type == "cuda" and "cuda" in state["random"]:
+            torch.cuda.set_rng_state(state["random"]["cuda"], device)
 
-        A second signal acts at once.
-        """
+    def _count(self, env_steps: int) -> None:
+        self.agent.env_step = self.env_step = self.steps.add(env_steps)
+        for optimiser in self.agent.optimisers.values():
+            optimiser.decay(self.env_step)
 
-        def stop(number: int, _frame: object) -> None:
-            self.stop_signal = number
-            signal.signal(number, previous[number])
+    def _read_metrics(self, latest: Metrics) -> None:
+        self.metrics = {key: float(value) for key, value in latest.items()}
+        for key, value in self.metrics.items():
+            if not math.isfinite(value):
+                self.can_be_saved = False
+                raise RunError(f"Training diverged: {key} is {value} at step {self.env_step}.")
 
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-        previous = {int(number): signal.signal(number, stop) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+    def _lap(self) -> float:
+        start, self._lap_start = self._lap_start, perf_counter()
+        return self._lap_start - start
 
-    def _step_environments(self, actions: np.ndarray) -> list[Report]:
-        start = perf_counter()
-        self._step, reports = self.envs.step(actions)
-        elapsed = perf_counter() - start
+    def _step_environments(self) -> list[Report]:
+        if self.envs is None or self._actions is None:
+            return []
+        self._step, reports = self.envs.step(self._actions)
+        self._actions = None
         # Workers overlap, so the elapsed time is split in the proportion that they report.
         rendering = sum(report.rendering_seconds for report in reports)
-        share = rendering / (rendering + sum(report.simulation_seconds for report in reports))
+        share = rendering and rendering / (
+            rendering + sum(report.simulation_seconds for report in reports)
+        )
+        elapsed = self._lap()
         self.seconds["rendering"] += elapsed * share
         self.seconds["simulation"] += elapsed * (1 - share)
-        self.env_step += sum(report.env_steps for report in reports)
         return reports

@@ -1,6 +1,7 @@
 """Fused Adam with gradient clipping, safe to capture in a CUDA graph."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -36,6 +37,18 @@ class Optimiser:
     @property
     def trainable(self) -> list[Tensor]:
         return [parameter for parameter in self.parameters if parameter.requires_grad]
+
+    def state_dict(self, names: Mapping[Any, str]) -> dict[str, Any]:
+        rows = zip(self.parameters, self.means, self.squares, strict=True)
+        moments = {names[parameter]: pair for parameter, *pair in rows}
+        return {"steps": self.steps, "moments": moments}
+
+    def load_state_dict(self, state: dict[str, Any], names: Mapping[Any, str]) -> None:
+        self.steps.copy_(state["steps"])
+        for parameter, *pair in zip(self.parameters, self.means, self.squares, strict=True):
+            # A parameter that has only now been made trainable has none.
+            for own, saved in zip(pair, state["moments"].get(names[parameter], ()), strict=False):
+                own.copy_(saved)
 
     def decay(self, env_step: int) -> None:
         if steps := self.settings.decay_steps:

@@ -22,8 +22,8 @@ class PolicyAgent(Agent):
 
     architecture = {  # noqa: RUF012
         "encoder": FrameEncoder.ARCHITECTURE,
-        "actor": Policy.ARCHITECTURE,
-        "critic": Policy.ARCHITECTURE,
+        "actor": (*Policy.ARCHITECTURE, "encoder"),
+        "critic": (*Policy.ARCHITECTURE, "encoder"),
     }
 
     def __init__(self, settings: Any, context: Context, has_critic: bool) -> None:

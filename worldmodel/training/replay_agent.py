@@ -1,21 +1,19 @@
 """What off-policy agents share: replay, and the schedule on which it is filled and learned from."""
 
 from abc import abstractmethod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from worldmodel.console import say
 from worldmodel.data.recorder import CHUNK, Recorder
 from worldmodel.data.replay import Replay
 from worldmodel.data.steps import Steps
+from worldmodel.data.storage import Storage
 from worldmodel.settings import Settings
 from worldmodel.training.agent import Agent, Context, to_tensors
-
-_MAX_SHARE_OF_FREE_GPU_MEMORY = 0.5
 
 
 class ReplaySettings(Settings):
@@ -28,16 +26,22 @@ class ReplaySettings(Settings):
 
 
 class ReplayAgent(Agent):
-    """Its settings have a `replay` group."""
+    """Its settings have a `replay` group. A dataset gets a last lane, which nothing overwrites."""
+
+    learns_from_files = True
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__(settings, context)
         self._schedule: ReplaySettings = settings.replay
         lanes, backend = context.env_count, context.backend
-        # A short run needs less: a record for each decision, and as many again for resets.
-        needed = 2 * context.steps // context.action_repeat + CHUNK * lanes
-        capacity = min(self._schedule.capacity, needed)
-        self.replay = Replay(context.spaces, capacity, lanes, _replay_device(capacity, context))
+        capacities = _capacities(self._schedule.capacity, context)
+        size = sum(capacities) * sum(part.nbytes for part in context.spaces.blank_step().values())
+        near = context.episodes.path if context.episodes else Path("episodes")
+        storage = Storage.choose(size, backend.device, near)
+        self.replay = Replay(context.spaces, capacities, storage)
+        self.notes.append(
+            f"Replay holds {sum(capacities):,} steps: {size / 2**20:,.0f} MiB {storage}"
+        )
         self._recorder = Recorder(
             self.replay, context.spaces, lanes, context.episodes, self._schedule.max_return
         )
@@ -46,6 +50,7 @@ class ReplayAgent(Agent):
             self._sample = backend.capture(self.replay.sample)
         self._rng = np.random.default_rng(context.seed)
         self.updates = 0
+        self._paid_steps = 0.0  # those that have had their share of updates
 
     @abstractmethod
     def track(self, steps: dict[str, Tensor]) -> None:
@@ -54,31 +59,60 @@ class ReplayAgent(Agent):
     @property
     def is_prefilling(self) -> bool:
         return (
-            self._recorder.episodes < self._schedule.random_episodes
+            self.context.dataset is None
+            and self._recorder.episodes < self._schedule.random_episodes
             and self.env_step < self._schedule.random_steps
         )
 
     def random_actions(self, count: int) -> np.ndarray:
         return self.context.spaces.random_actions(count, self._rng)
 
+    def start(self) -> None:
+        self._load_dataset(is_new=True)
+
     def observe(self, step: Steps) -> None:
-        for chunk in self._recorder.add(step):
-            self.track(to_tensors(chunk, self.context.backend.device))
+        self._track(self._recorder.add(step))
+
+    def end_episodes(self, lanes: np.ndarray) -> None:
+        self._track(self._recorder.close(lanes))
 
     def next_batch(self, batch: int, length: int) -> dict[str, Tensor] | None:
         """Sequences for an update, if one is due. The random steps earn their updates too."""
-        due = self.env_step / self._schedule.steps_per_update >= self.updates + 1
-        if not due or self.is_prefilling or not len(self.replay):
+        paid_steps = self._paid_steps + self._schedule.steps_per_update
+        if paid_steps > self.env_step or self.is_prefilling or not len(self.replay):
             return None
+        self._paid_steps = paid_steps
         self.updates += 1
         return self._sample(batch, length)
 
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "recorder": self._recorder.state_dict(),
+            "random": self._rng.bit_generator.state,
+            "updates": self.updates,
+            "paid_steps": self._paid_steps,
+            "dataset_steps": self.context.dataset.steps if self.context.dataset else 0,
+        }
 
-def _replay_device(capacity: int, context: Context) -> torch.device:
-    device = context.backend.device
-    if device.type == "cuda":
-        size = capacity * sum(field.nbytes for field in context.spaces.blank_step().values())
-        if size > _MAX_SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]:
-            say(f"Replay ({size / 2**30:.1f} GiB) stays in host memory, to leave room on the GPU.")
-            return torch.device("cpu")
-    return device
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._recorder.load_state_dict(state["recorder"])
+        self._rng.bit_generator.state = state["random"]
+        self.updates, self._paid_steps = state["updates"], state["paid_steps"]
+        self._load_dataset(is_new=state["dataset_steps"] != self.state_dict()["dataset_steps"])
+
+    def _load_dataset(self, is_new: bool) -> None:
+        for steps in self.context.dataset or ():
+            self.replay.append(self.context.env_count, steps)
+            self._track([steps] if is_new else [])
+
+    def _track(self, chunks: list[Steps]) -> None:
+        for chunk in chunks:
+            self.track(to_tensors(chunk, self.context.backend.device))
+
+
+def _capacities(capacity: int, context: Context) -> list[int]:
+    lanes = context.env_count
+    # A short run needs less: a record for each decision, and as many again for resets.
+    needed = 2 * context.steps // context.action_repeat + CHUNK * lanes
+    collected = [max(2, min(capacity, needed) // lanes) for _ in range(lanes)]
+    return collected + ([context.dataset.steps] if context.dataset else [])

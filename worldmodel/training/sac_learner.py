@@ -11,9 +11,10 @@ from worldmodel.training.backend import Backend
 from worldmodel.training.optimiser import AdamSettings, Optimiser
 
 
-SAC_ARCHITECTURE: dict[str, tuple[str, ...]] = dict.fromkeys(
-    ("actor", "critic"), ("sac.layers", "sac.activation", "sac.layer_norm")
-)
+def sac_architecture(features: str) -> dict[str, tuple[str, ...]]:
+    """`features` is the group of settings that shapes SAC's input."""
+    keys = ("sac.layers", "sac.activation", "sac.layer_norm", features)
+    return {"actor": keys, "critic": keys}
 
 
 class SacLearner:

@@ -1,102 +1,103 @@
 """`train`: from the user's settings to a finished run folder."""
 
-import signal
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from worldmodel.config.layers import check, resolve
 from worldmodel.config.parsing import Source, parse
-from worldmodel.config.schema import Config
 from worldmodel.console import say
-from worldmodel.data.episode_folder import EpisodeFolder
-from worldmodel.envs.batch import EnvBatch
 from worldmodel.errors import RunError
-from worldmodel.runs.folder import RunFolder, default_logdir
-from worldmodel.runs.wandb_logger import WandbLogger
-from worldmodel.training.agent import Context, agent_class_and_settings
-from worldmodel.training.backend import choose_preset, make_backend
-from worldmodel.training.evaluation import Evaluation, Evaluator
+from worldmodel.runs.checkpoints import load_checkpoint
+from worldmodel.runs.folder import RunFolder, write_text
+from worldmodel.training.crew import Crew
+from worldmodel.training.evaluation import Evaluation
 from worldmodel.training.loop import Loop
-from worldmodel.training.monitor import Monitor
+from worldmodel.training.monitor import Monitor, Session
+from worldmodel.training.setup import set_up
+from worldmodel.training.stopping import Stop, Stopped
 
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run. `files` names its checkpoint, learning curve, video and predictions."""
+    """A finished run. `files` names its checkpoints, learning curve, video and predictions.
+
+    With no simulator there is no `evaluation`.
+    """
 
     logdir: Path
     env_step: int
-    evaluation: Evaluation
+    evaluation: Evaluation | None
     files: dict[str, Path]
 
 
 def train(*sources: Source, **settings: Any) -> Result:
-    """Train an agent. Takes what the command line takes: YAML files and "key=value" strings,
-    and also mappings and keyword arguments, nested or with dotted keys.
+    """Train an agent, or go on with the run that is in its folder. Takes what the command line
+    takes: YAML files and "key=value" strings, and also mappings and keyword arguments, nested or
+    with dotted keys.
 
         train("env.obs=pixels", env="dmc:walker-walk", steps=100_000, eval={"episodes": 5})
     """
     user = parse([*sources, settings])
-    chosen = check(user)
-    preset = choose_preset(chosen)
-    config = resolve(user, preset)
-    agent_class_and_settings(config)  # report a mistake before the simulator has loaded
-    run = RunFolder(Path(config.logdir or default_logdir(config)).expanduser())
-    run.check_unused()
-    backend = make_backend(config)
-
+    run = RunFolder.of(user)
     with ExitStack() as cleanup:
-        envs = cleanup.enter_context(closing(EnvBatch(config.env, config.seed)))
-        # Only the environment can tell what it observes and how it is acted on.
-        config = resolve(user, preset, "image" in envs.spaces.observations, envs.spaces.discrete)
-        evaluator = Evaluator(config.env, config.eval.episodes, config.seed)
-        cleanup.callback(evaluator.close)
-        agent_class, agent_settings = agent_class_and_settings(config)
-        complete = {"name": config.agent["name"]} | agent_settings.model_dump(mode="json")
-        config = config.model_copy(update={"agent": complete, "logdir": str(run.path)})
+        resumed = None
+        if run.saved_steps():
+            cleanup.enter_context(run.lock())
+            resumed = load_checkpoint(run.path, training=True)
+        else:
+            run.check_unused()
+        setup = set_up(user, run, resumed, cleanup)
+        state, stop = resumed and resumed.training, Stop()
+        loop = Loop(setup.agent, setup.envs, stop)
+        if state:
+            loop.load_state_dict(state["loop"])
+        else:
+            loop.start()
+        crew = Crew(setup.config, loop, cleanup)
+        session = Session(setup.config, run, loop, crew, setup.evaluator, stop)
 
-        torch.manual_seed(config.seed)
-        context = Context(
-            envs.spaces,
-            backend,
-            envs.count,
-            config.steps,
-            config.seed,
-            EpisodeFolder(run.episodes),
-            config.env.action_repeat,
-        )
-        agent = agent_class(agent_settings, context)
-        run.create(config)
-        say(f"{config.agent['name']} on {config.env.name}: {envs.spaces}")
-        say(f"Running on {backend}. Writing to {run.path}")
-
-        wandb = WandbLogger(config, run.path)
-        cleanup.push(lambda kind, *_: wandb.close(failed=kind is not None))
-        loop = Loop(agent, envs)
-        monitor = Monitor(config, run, loop, evaluator, wandb)
-        _run_to_the_end(config, loop, monitor)
-        evaluation = monitor.finish()
+        # Every mistake has shown by now, so the folder may be written to.
+        if not resumed:
+            cleanup.enter_context(run.lock())
+            run.check_unused()
+        say("\n".join(setup.notes))
+        try:
+            run.rewind(loop.env_step)
+            if setup.restored:
+                write_text(run.restored, setup.restored + "\n")
+            monitor = Monitor(session, state, cleanup)
+            evaluation = _run_to_the_end(session, monitor)
+        except OSError as error:
+            raise RunError(
+                f"Cannot go on writing to {run.path}: {error}. Its checkpoints are whole. Once "
+                "that is mended, the same command continues from the newest."
+            ) from error
         return Result(run.path, loop.env_step, evaluation, monitor.files)
 
 
-def _run_to_the_end(config: Config, loop: Loop, monitor: Monitor) -> None:
-    """However the loop ends, what was learned is saved, unless it has diverged."""
-    with loop.stoppable(), monitor.progress:
+def _run_to_the_end(session: Session, monitor: Monitor) -> Evaluation | None:
+    """However the loop ends, what was learned is saved, unless it was cut in half or diverged."""
+    loop, crew, stop = session.loop, session.crew, session.stop
+    with stop.listening(), monitor.progress:
         try:
-            while loop.env_step < config.steps and loop.stop_signal is None:
-                monitor.after_step(loop.advance())
-        except Exception:
-            with suppress(RunError, OSError):
+            monitor.after_step([])  # whatever was still due when the run was stopped
+            with crew.working():
+                while loop.env_step < session.config.steps:
+                    monitor.after_step(loop.advance() + crew.reports())
+            evaluation = monitor.finish()
+            stop.check()
+            return evaluation
+        except Stopped:
+            if loop.can_be_saved:
                 monitor.save()
+            newest = monitor.saver.newest
+            say(f"Stopped at step {loop.env_step:,}. The same command continues from {newest}")
+        except Exception as error:
+            # After a failed write, the metrics may lack a row that a checkpoint would vouch for.
+            if loop.can_be_saved and not isinstance(error, OSError):
+                with suppress(RunError, OSError):
+                    monitor.save()
+            say(f"The newest checkpoint is {monitor.saver.newest}")
             raise
-        monitor.save()
-    if loop.stop_signal is not None:
-        monitor.log_training()
-        say(f"Stopped at step {loop.env_step:,}. Saved {monitor.files['checkpoint']}")
-        if loop.stop_signal == signal.SIGINT:
-            raise KeyboardInterrupt
-        raise SystemExit(128 + loop.stop_signal)
+    stop.exit()

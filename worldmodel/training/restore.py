@@ -1,0 +1,194 @@
+"""`init.*`: starting a new run from some of a checkpoint's tensors, and freezing some of those."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import torch
+
+from worldmodel.config.layers import require_named
+from worldmodel.config.parsing import Flat, flatten, is_under
+from worldmodel.config.schema import NO_SIMULATOR, Config, InitSettings
+from worldmodel.data.steps import Spaces
+from worldmodel.errors import UserError, unknown
+from worldmodel.runs.checkpoints import load_checkpoint
+from worldmodel.settings import Settings
+from worldmodel.training.agent import Agent, Context
+from worldmodel.training.backend import Backend
+
+_STATISTICS = "encoder.statistics"
+_LOADED, _FROZEN = "loaded", "loaded, frozen"
+Shapes = dict[str, torch.Size]
+
+
+class Restore:
+    def __init__(self, init: InitSettings) -> None:
+        assert init.checkpoint is not None
+        self._init = init
+        self._checkpoint = load_checkpoint(Path(init.checkpoint).expanduser())
+        self._patterns = list(init.load or ["*"])
+        chosen = _select("init.load", self._patterns, self._checkpoint.weights)
+        self._components = {_component(name) for name in chosen}
+        if self._components & {"encoder", "decoder"}:  # their weights mean nothing without these
+            self._patterns.append(_STATISTICS)
+
+    def task_settings(self, user: Flat) -> Flat:
+        """The checkpoint's task if the user names none; else the way that it saw its task."""
+        saved = self._checkpoint.settings
+        if "env.name" not in user and "data.episodes" not in user:
+            require_named(saved, user, "env")
+            if saved["env.name"] == NO_SIMULATOR:
+                raise UserError(f"{self._init.checkpoint} had no simulator. Add env=TASK.")
+            own = ("env.count", "env.workers")
+            return {k: v for k, v in saved.items() if is_under(k, ["env"]) and k not in own}
+        seeing = ("env.obs", "env.image_size") if self._components & {"encoder", "decoder"} else ()
+        return {key: saved[key] for key in seeing}
+
+    def architecture(self, agent_class: type[Agent], settings: Settings, user: Flat) -> Flat:
+        """The settings that the restored components were built with."""
+        # One agent's `model.encoder` is another's `encoder`.
+        saved = {
+            key.removeprefix("model."): value
+            for key, value in flatten(self._checkpoint.config["agent"]).items()
+        }
+        inherited = {}
+        for key, value in flatten(settings.model_dump(mode="json")).items():
+            needs = [
+                c
+                for c in sorted(self._components)
+                if is_under(key, agent_class.architecture.get(c, ()))
+            ]
+            if needs and (name := key.removeprefix("model.")) in saved:
+                if f"agent.{key}" in user and value != saved[name]:
+                    raise UserError(
+                        f"The {needs[0]} in {self._init.checkpoint} needs "
+                        f"agent.{key}={saved[name]}, not {value}. "
+                        f"Drop that setting, or leave {needs[0]} out of init.load."
+                    )
+                inherited[f"agent.{key}"] = saved[name]
+        return inherited
+
+    def apply(self, agent: Agent, config: Config) -> str:
+        """Load and freeze. Returns a table of what became of each tensor."""
+        saved, own = self._checkpoint.weights, agent.components.state_dict()
+        outcomes = self._outcomes(agent, config)
+        loaded = [name for name in own if outcomes[name] == _LOADED]
+        if not loaded:
+            raise UserError(
+                f"Nothing that init.load chose from {self._init.checkpoint} fits this task."
+            )
+        for option, patterns in (
+            ("init.load", self._init.load or ()),
+            ("init.freeze", self._init.freeze),
+        ):
+            _select(option, patterns, own)
+        for pattern in self._init.freeze:
+            if not any(_matches(name, [pattern]) for name in loaded):
+                raise UserError(
+                    f"init.freeze has '{pattern}', none of which is loaded, so it would stay "
+                    "random. Add it to init.load, or take it out of init.freeze."
+                )
+        agent.components.load_state_dict({name: saved[name] for name in loaded}, strict=False)
+        agent.freeze([name for name in loaded if _matches(name, self._init.freeze)])
+        outcomes |= dict.fromkeys(agent.frozen, _FROZEN)
+        source = f"From {self._checkpoint.path} ({self._checkpoint.settings['env.name']}):"
+        return "\n".join([source, *_table(outcomes)])
+
+    def _outcomes(self, agent: Agent, config: Config) -> dict[str, str]:
+        saved = {name: tensor.shape for name, tensor in self._checkpoint.weights.items()}
+        old, new = self._checkpoint.spaces, agent.context.spaces
+        own, on_old_task = _shapes(agent, new), _shapes(agent, old)
+        shared = self._components & {_component(name) for name in own}
+        for name in saved | on_old_task:
+            wanted = _component(name) in shared and _matches(name, self._patterns)
+            if wanted and saved.get(name) != on_old_task.get(name):
+                raise UserError(
+                    f"{name} is {_shape(saved, name)} in {self._init.checkpoint} "
+                    f"({self._checkpoint.settings['agent.name']}), but would be "
+                    f"{_shape(on_old_task, name)} in {config.agent['name']} on the same task. "
+                    f"Leave {_component(name)} out of init.load, or use that checkpoint's agent."
+                )
+        changed = _changed_layers(agent, old, own, on_old_task)
+        outcomes = {}
+        for name in own:
+            if not _matches(name, self._patterns):
+                outcomes[name] = "afresh: not in init.load"
+            elif _component(name) not in shared:
+                outcomes[name] = "afresh: not in the checkpoint"
+            else:
+                outcomes[name] = changed.get(_layer(name), _LOADED)
+        unused = [name for name in saved if name not in own and _matches(name, self._patterns)]
+        return outcomes | dict.fromkeys(unused, "not used: this run has no such part")
+
+
+def _changed_layers(agent: Agent, old: Spaces, own: Shapes, on_old_task: Shapes) -> dict[str, str]:
+    """The layers that touch what the task changed, with the reason.
+
+    A shape can stay the same by chance, as 4 choices and 2 Gaussians both take 4 outputs. So
+    this also asks which layers would change if that part of the task were one larger.
+    """
+    new = agent.context.spaces
+    others = [(on_old_task, "the observation")]
+    if (state := new.observations.get("state")) and state != old.observations.get("state"):
+        wider = new.observations | {"state": (state[0] + 1,)}
+        others.append((_shapes(agent, replace(new, observations=wider)), "the observation"))
+    if (new.action_size, new.discrete) != (old.action_size, old.discrete):
+        others.append((_shapes(agent, replace(new, action_size=new.action_size + 1)), "the action"))
+        same_view = replace(old, observations=new.observations)
+        others.append((_shapes(agent, same_view), "the action"))
+    return {
+        _layer(name): f"afresh: {part} changed"
+        for shapes, part in others
+        for name in own
+        if shapes.get(name) != own[name]
+    }
+
+
+def _shapes(agent: Agent, spaces: Spaces) -> Shapes:
+    """Of the same agent on a task with these spaces."""
+    with torch.random.fork_rng([]):
+        twin = type(agent)(agent.settings, Context(spaces, Backend(torch.device("cpu"))))
+    return {name: tensor.shape for name, tensor in twin.components.state_dict().items()}
+
+
+def _select(option: str, patterns: Iterable[str], names: Iterable[str]) -> list[str]:
+    for pattern in patterns:
+        if not any(_matches(name, [pattern]) for name in names):
+            nearest = unknown("part", pattern, {_component(name) for name in names})
+            raise UserError(
+                f"{option} has '{pattern}', which matches no tensor. {nearest} "
+                "`worldmodel inspect` lists a checkpoint's tensors."
+            )
+    return [name for name in names if _matches(name, patterns)]
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, p) or fnmatchcase(name, f"{p}.*") for p in patterns)
+
+
+def _table(outcomes: dict[str, str]) -> list[str]:
+    """A row for each outcome in a component; all but the commonest one name their layers."""
+    groups: dict[str, dict[str, list[str]]] = {}
+    for name, outcome in outcomes.items():
+        groups.setdefault(_component(name), {}).setdefault(outcome, []).append(name)
+    lines = [f"  {'component':<14}{'tensors':>7}  outcome"]
+    for component, rows in groups.items():
+        commonest = max(rows, key=lambda outcome: (outcome.startswith(_LOADED), len(rows[outcome])))
+        for outcome, names in rows.items():
+            layers = "" if outcome == commonest else f" ({', '.join(Counter(map(_layer, names)))})"
+            lines.append(f"  {component:<14}{len(names):>7}  {outcome}{layers}")
+    return lines
+
+
+def _shape(shapes: Shapes, name: str) -> str:
+    return str(list(shapes[name])) if name in shapes else "absent"
+
+
+def _component(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _layer(name: str) -> str:
+    return name.rpartition(".")[0]

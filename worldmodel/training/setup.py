@@ -1,0 +1,134 @@
+"""From the user's settings to a run that is ready to step. Nothing here writes to its folder."""
+
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from worldmodel.config.layers import check, resolve
+from worldmodel.config.parsing import Flat
+from worldmodel.config.schema import NO_SIMULATOR, Config
+from worldmodel.data.dataset import Dataset
+from worldmodel.data.episode_folder import EpisodeFolder
+from worldmodel.data.steps import Spaces
+from worldmodel.envs.batch import EnvBatch
+from worldmodel.errors import UserError
+from worldmodel.runs.checkpoints import Checkpoint
+from worldmodel.runs.folder import RunFolder
+from worldmodel.training.agent import Agent, Context, agent_class_and_settings, build_agent
+from worldmodel.training.backend import choose_preset, make_backend
+from worldmodel.training.evaluation import Evaluator
+from worldmodel.training.restore import Restore
+from worldmodel.training.resume import check_changes, resumed_settings
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    agent: Agent
+    envs: EnvBatch | None
+    evaluator: Evaluator | None
+    notes: list[str]  # for the user, once the run is sure to start
+    restored: str | None  # the table of `init.*`
+
+
+def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: ExitStack) -> Setup:
+    restore = None
+    if resumed:
+        user = resumed_settings(run, resumed, user)
+    elif (init := check(user).init).checkpoint is not None:
+        restore = Restore(init)
+        user = restore.task_settings(user) | user
+    preset = choose_preset(check(user))
+
+    def configure(spaces: Spaces | None = None) -> Config:
+        images = spaces is not None and "image" in spaces.observations
+        facts = (preset, images, spaces is not None and spaces.discrete)
+        config = resolve(user, *facts)
+        if restore:
+            sizes = restore.architecture(*agent_class_and_settings(config), user)
+            config = resolve(user | sizes, *facts)
+        settings = agent_class_and_settings(config)[1].model_dump(mode="json")
+        complete = {"name": config.agent["name"]} | settings
+        return config.model_copy(update={"agent": complete, "logdir": str(run.path)})
+
+    # Once to report mistakes before a simulator has loaded, and again with what only it can tell.
+    config = configure()
+    agent_class = agent_class_and_settings(config)[0]
+    if resumed:
+        check_changes(run, resumed, config, agent_class)
+    make_backend(config, training=False)  # picks the GPU that a simulator will render on
+    envs, evaluator = _open_simulators(config, cleanup)
+    spaces = evaluator.spaces if evaluator else None
+    if dataset := _open_dataset(config, run, agent_class, spaces):
+        spaces = dataset.spaces
+    assert spaces is not None, "the settings were checked to have a simulator or files"
+    config = configure(spaces)
+    backend = make_backend(config)
+
+    notes = [f"{config.agent['name']} on {config.env.name}: {spaces}"]
+    notes += [f"  {note}" for note in (evaluator.notes if evaluator else ())]
+    if dataset:
+        notes.append(f"Learning from {dataset}")
+    episodes = EpisodeFolder(run.episodes, spaces)
+    context = Context(
+        spaces, backend, envs.count if envs else 0, config.steps, config.seed,
+        config.env.action_repeat, episodes, dataset,
+    )  # fmt: skip
+    agent = build_agent(config, context)
+    table = restore.apply(agent, config) if restore else None
+    if resumed:
+        notes.append(f"Resuming from step {resumed.env_step:,}")
+        notes += [f"  {change}" for change in check_changes(run, resumed, config, agent_class)]
+        load_weights(agent, resumed)
+        episodes.load_state_dict(resumed.training["episodes"])
+    notes += [*agent.notes, *filter(None, [table]), f"Running on {backend}. Writing to {run.path}"]
+    return Setup(config, agent, envs, evaluator, notes, table)
+
+
+def load_weights(agent: Agent, checkpoint: Checkpoint) -> None:
+    check_spaces(checkpoint.spaces, agent.context.spaces)
+    try:
+        agent.components.load_state_dict(checkpoint.weights)
+    except RuntimeError as error:
+        detail = str(error).splitlines()[1].strip()
+        raise UserError(f"{checkpoint.path} does not fit these agent settings: {detail}") from None
+    agent.freeze(checkpoint.frozen)
+
+
+def check_spaces(trained_on: Spaces, found: Spaces) -> None:
+    if trained_on != found:
+        raise UserError(f"The agent was trained on {trained_on}, but this task has {found}.")
+
+
+def _open_simulators(
+    config: Config, cleanup: ExitStack
+) -> tuple[EnvBatch | None, Evaluator | None]:
+    if config.env.name == NO_SIMULATOR:
+        return None, None
+    envs = (
+        cleanup.enter_context(closing(EnvBatch(config.env, config.seed)))
+        if config.collects
+        else None
+    )
+    return envs, cleanup.enter_context(
+        closing(Evaluator(config.env, config.eval.episodes, config.seed))
+    )
+
+
+def _open_dataset(
+    config: Config, run: RunFolder, agent_class: type[Agent], spaces: Spaces | None
+) -> Dataset | None:
+    if config.data.episodes is None:
+        return None
+    if not agent_class.learns_from_files:
+        raise UserError(
+            f"agent={config.agent['name']} learns only from its own policy's steps, so it cannot "
+            "use data.episodes. Choose an agent with replay."
+        )
+    folder = Path(config.data.episodes).expanduser()
+    if run.episodes.resolve().is_relative_to(folder.resolve()):
+        raise UserError(
+            f"data.episodes={folder} would take in this run's own episodes. "
+            "Choose a logdir outside it."
+        )
+    return Dataset(folder, config.env, spaces)
