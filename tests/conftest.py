@@ -1,7 +1,9 @@
 import os
 
 import pytest
+import torch
 from hypothesis import settings
+from torch.utils._pytree import tree_leaves
 
 from worldmodel.envs import gl
 
@@ -30,3 +32,22 @@ def needs_gl():
         if os.environ.get("WORLDMODEL_REQUIRE_GL"):
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def no_media(monkeypatch):
+    """Filming and plotting take most of a tiny run's time."""
+    monkeypatch.setattr("worldmodel.training.monitor.Monitor._films", lambda *_: False)
+    monkeypatch.setattr("worldmodel.runs.media.write_learning_curve", lambda path, *_: path)
+    monkeypatch.setattr("worldmodel.runs.media.write_state_prediction", lambda path, *_: path)
+
+
+@pytest.fixture
+def adam_on_meta(monkeypatch):
+    """The fused kernel has no `meta` version, so this only checks where its arguments are."""
+
+    def check(*arguments, **options):
+        tensors = [leaf for leaf in tree_leaves([arguments, options]) if torch.is_tensor(leaf)]
+        assert all(tensor.is_meta for tensor in tensors)
+
+    monkeypatch.setattr(torch, "_fused_adam_", check)

@@ -1,5 +1,8 @@
 """Environments whose right answers are obvious. Use them as gym:toy_envs:NAME-v0."""
 
+import os
+import time
+from pathlib import Path
 from typing import ClassVar
 
 import gymnasium
@@ -43,8 +46,8 @@ class Recall(gymnasium.Env):
 
     observation_space = spaces.Box(-3, 3, (2,))
 
-    def __init__(self, discrete=True):
-        self.discrete = discrete
+    def __init__(self, discrete=True, hides=True):
+        self.discrete, self.hides = discrete, hides
         self.action_space = spaces.Discrete(2, start=5) if discrete else spaces.Box(-1, 1, (1,))
 
     def reset(self, *, seed=None, options=None):
@@ -57,7 +60,7 @@ class Recall(gymnasium.Env):
         guess = (1 if action == 6 else -1) if self.discrete else np.sign(action[0])
         done = self.time == 3
         return (
-            np.array([0, self.time], np.float32),
+            np.array([0 if self.hides else self.sign, self.time], np.float32),
             float(done and guess == self.sign),
             done,
             False,
@@ -89,5 +92,60 @@ class Cameras(gymnasium.Env):
         return self.reset()[0], 0.0, False, False, {}
 
 
-for toy in (Counter, Recall, Cameras):
+class Shaped(gymnasium.Env):
+    """Takes its spaces from `SPACES`, checks each action, and pays whole numbers."""
+
+    def __init__(self, observation="box", action="box"):
+        self.observation_space, self.action_space = SPACES[observation], SPACES[action]
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert action in self.action_space, action
+        self.action = action
+        return self.observation_space.sample(), np.int64(3), False, False, {}
+
+
+class Troubled(Counter):
+    """In every process but the first to make one, it raises on `make` or hangs in `step`."""
+
+    def __init__(self, first, trouble):
+        super().__init__()
+        if not Path(first).exists():
+            Path(first).write_text(str(os.getpid()))
+        self.hangs = trouble == "hang always"
+        if Path(first).read_text() != str(os.getpid()):
+            self.hangs = True
+            if trouble == "raise":
+                raise ZeroDivisionError("no licence left")
+
+    def step(self, action):
+        if self.hangs and self.episode > 3:
+            time.sleep(600)
+        return super().step(action)
+
+
+SPACES = {
+    "box": spaces.Box(-1, 1, (2,)),
+    "scalar": spaces.Box(-5, 1e6, (), np.float64),
+    "matrix": spaces.Box(np.float32([[0, -3], [2, 7]]), np.float32([[1, 5], [2, 9]])),
+    "discrete": spaces.Discrete(3, start=-1),
+    "multi": spaces.MultiDiscrete([2, 3], start=[5, -1]),
+    "many": spaces.MultiDiscrete([9, 9, 9]),
+    "binary": spaces.MultiBinary(3),
+    "integers": spaces.Box(-1, 1, (2,), np.int32),
+    "huge": spaces.Box(-3e38, 3e38, (1,)),
+    "text": spaces.Text(5),
+    "sequence": spaces.Sequence(spaces.Discrete(2)),
+    "long": spaces.Box(-1, 1, (100_001,)),
+    "tuple": spaces.Tuple([spaces.Discrete(4), spaces.Dict({"reward": spaces.Box(0, 1, (3,))})]),
+    "float image": spaces.Box(0, 1, (3, 20, 30)),
+    "grey first": spaces.Box(0, 255, (1, 84, 84), np.uint8),
+    "stack": spaces.Box(0, 255, (2, 12, 17, 3), np.uint8),
+    "table": spaces.Box(0, 1, (10, 10)),
+}
+
+for toy in (Counter, Recall, Cameras, Shaped, Troubled):
     gymnasium.register(f"{toy.__name__}-v0", toy, max_episode_steps=10)

@@ -49,8 +49,8 @@ class Child:
         with suppress(OSError):  # `receive` reports a dead child
             self._pipe.send(message)
 
-    def has_spoken(self) -> bool:
-        return self._pipe.poll()
+    def has_spoken(self, patience: float) -> bool:
+        return self._pipe.poll(patience)
 
     def receive(self) -> Any:
         try:

@@ -128,7 +128,7 @@ def test_acting_step_by_step_gives_the_training_latents(spaces):
 
 @every_kind
 @pytest.mark.parametrize("preset", ["debug", "cpu", "gpu", "paper"])
-def test_sampling_updating_and_acting_run_on_the_meta_device(spaces, preset):
+def test_sampling_updating_and_acting_run_on_the_meta_device(spaces, preset, adam_on_meta):
     """A stray CPU tensor, an .item() or a data-dependent shape would raise."""
     words = ["agent.model.overshooting=2", "agent.replay.random_steps=0", "agent.length=6"]
     agent = make_agent(*words, spaces=spaces, backend=Backend(META), preset=preset)

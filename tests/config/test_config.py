@@ -100,3 +100,22 @@ def test_bad_files_are_named(tmp_path, content, message):
     (tmp_path / "bad.yaml").write_bytes(content)
     with pytest.raises(UserError, match=message):
         configure(tmp_path / "bad.yaml")
+
+
+def test_an_empty_heading_leaves_its_group_as_it_was(tmp_path):
+    (tmp_path / "a.yaml").write_text("agent:\n  sac:\n  replay:\n    # capacity: 5\ninit:\n")
+    (config, agent), (plain, plain_agent) = configure(tmp_path / "a.yaml"), configure()
+    assert (config.init, agent) == (plain.init, plain_agent)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "init.load=[*.bias, rssm]",
+        "init.load=*.bias,rssm",
+        "--init.load=['*.bias', 'rssm']",
+        {"init": {"load": "*.bias, rssm"}},
+    ],
+)
+def test_patterns_as_people_write_them(source):
+    assert configure("init.checkpoint=007", source)[0].init.load == ("*.bias", "rssm")

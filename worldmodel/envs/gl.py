@@ -69,7 +69,7 @@ def render_on_gpu(cuda_index: int) -> None:
 
 @cache
 def load_triton_first() -> None:
-    """Importing Triton after Mesa segfaults, and torch's optimisers import it if it is there."""
+    """Importing Triton after Mesa segfaults, and `torch.compile` and `torch.optim` import it."""
     flags = sys.getdlopenflags()
     if "OpenGL" in sys.modules:
         # The caller has loaded GL already. Keep Triton's LLVM from binding to Mesa's.

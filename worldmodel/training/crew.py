@@ -23,6 +23,7 @@ from worldmodel.training.sharing import SharedMemory, SharedOptimiser
 from worldmodel.training.stopping import Stop
 
 _SECONDS_BETWEEN_MESSAGES = 0.02
+_SECONDS_FOR_A_LAST_STEP = 5
 
 
 class Crew:
@@ -60,12 +61,22 @@ class Crew:
 
     def reports(self) -> list[Report]:
         """The episodes that the others have ended lately. Raises any error of theirs."""
+        if not self._helpers or monotonic() - self._heard_at < _SECONDS_BETWEEN_MESSAGES:
+            return []
+        self._heard_at = monotonic()
+        return self._hear(patience=0)
+
+    def last_reports(self) -> list[Report]:
+        """Once the steps have run out, wait for each of the others to say so."""
+        return self._hear(_SECONDS_FOR_A_LAST_STEP)
+
+    def _hear(self, patience: float) -> list[Report]:
         reports: list[Report] = []
-        if self._helpers and monotonic() - self._heard_at > _SECONDS_BETWEEN_MESSAGES:
-            self._heard_at = monotonic()
-            for helper in self._helpers:
-                while helper.has_spoken():
-                    reports += helper.receive()
+        for helper in list(self._helpers):
+            while helper in self._helpers and helper.has_spoken(patience):
+                if (message := helper.receive()) is None:
+                    self._helpers.remove(helper)
+                reports += message or []
         return reports
 
 
@@ -96,11 +107,11 @@ def _work(
         loop.start()
         pipe.send([])
         # The leader sends nothing more, so a pipe with something to read has been closed.
-        wait = _SECONDS_BETWEEN_MESSAGES
-        while not pipe.poll(0 if may_work[0] and loop.env_step < config.steps else wait / 10):
+        while loop.env_step < config.steps and not pipe.poll(0 if may_work[0] else 0.002):
             ended: list[Report] = []
-            until = monotonic() + wait
+            until = monotonic() + _SECONDS_BETWEEN_MESSAGES
             while may_work[0] and loop.env_step < config.steps and monotonic() < until:
                 ended += [report for report in loop.advance() if report.score or report.failure]
             if ended:
                 pipe.send(ended)
+        pipe.send(None)

@@ -65,7 +65,7 @@ class Optimiser:
         if trainable := self.trainable:
             loss.backward(inputs=trainable)
             if self.settings.max_gradient_norm is not None:
-                nn.utils.clip_grad_norm_(trainable, self.settings.max_gradient_norm, foreach=True)
+                nn.utils.clip_grad_norm_(trainable, self.settings.max_gradient_norm)
 
     def step(self) -> None:
         device = self.steps.device

@@ -85,6 +85,7 @@ def _run_to_the_end(session: Session, monitor: Monitor) -> Evaluation | None:
             with crew.working():
                 while loop.env_step < session.config.steps:
                     monitor.after_step(loop.advance() + crew.reports())
+                monitor.after_step(crew.last_reports())
             evaluation = monitor.finish()
             stop.check()
             return evaluation

@@ -1,0 +1,42 @@
+"""The planner, in a made-up model whose h is a position that each action moves."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from worldmodel.models.planner import Planner, PlannerSettings
+from worldmodel.models.rssm import Latent
+
+
+def at(position):
+    return Latent(position, position, position, position)
+
+
+def plan(starts, reward, goes_on=lambda x: x * 0 + 1, moves=None):
+    def imagine(h, s, action, noise):
+        return at(h + (action if moves is None else action @ torch.tensor(moves)[:, None]))
+
+    model = SimpleNamespace(
+        rssm=SimpleNamespace(imagine=imagine),
+        reward=lambda features: reward(features[..., 0]),
+        continuation_probability=lambda features: goes_on(features[..., 0]).float(),
+    )
+    settings = PlannerSettings(horizon=4, candidates=300, elites=20, iterations=6)
+    planner = Planner(model, len(moves or [0]), moves is not None, settings)
+    torch.manual_seed(0)
+    latent = at(torch.tensor(starts)[:, None])
+    return planner(latent, planner.blank_plan(len(starts), "cpu"))[0].flatten().tolist()
+
+
+def test_each_environment_gets_its_own_best_action():
+    assert plan([0.5, -0.3, 4.0], lambda x: -x.abs()) == pytest.approx([-0.5, 0.3, -1], abs=0.05)
+
+
+def test_discrete_actions():
+    assert plan([1.0, 0.0, -2.0], lambda x: -x.abs(), moves=[-1.0, 0.0, 2.0]) == [0, 1, 2]
+
+
+def test_rewards_after_a_predicted_termination_do_not_count():
+    assert plan([0.0], lambda x: 2 + x, moves=[0.0, 1.0]) == [1]
+    assert plan([0.0], lambda x: 2 + x, goes_on=lambda x: x < 0.5, moves=[0.0, 1.0]) == [0]

@@ -1,0 +1,117 @@
+"""A3C's processes."""
+
+import os
+import signal
+import tempfile
+from contextlib import contextmanager
+
+import psutil
+import pytest
+import torch
+from helpers import DISCRETE, feed, make_agent, make_episode, rows_of, start_training, wait_until
+from torch.nn.utils import parameters_to_vector
+
+import worldmodel
+from worldmodel import RunError, UserError
+from worldmodel.runs.checkpoints import load_checkpoint
+from worldmodel.training.sharing import SharedMemory, SharedOptimiser
+
+A3C = ("agent=a3c", "preset=debug", "agent.workers=2", "device=cpu")
+
+
+def pair(file, *words):
+    agents = [make_agent("agent=a3c", "agent.rollout=5", *words, spaces=DISCRETE) for _ in range(2)]
+    for worker, agent in enumerate(agents):
+        memory = SharedMemory(file.fileno(), worker)
+        agent.optimisers["policy"] = SharedOptimiser(agent.optimisers["policy"], agent, memory)
+    return agents
+
+
+def test_workers_share_parameters_and_adams_state_and_pull_after_their_own_update():
+    with tempfile.TemporaryFile() as file:
+        agents = pair(file)
+    start = parameters_to_vector(agents[0].components.parameters())
+    for updates, agent in enumerate(agents, 1):
+        assert torch.equal(parameters_to_vector(agent.components.parameters()), start)
+        feed(agent, make_episode(5, DISCRETE, seed=updates))
+        agent.update()
+        first, second = (each.optimisers["policy"] for each in agents)
+        assert first.steps == second.steps == updates
+        assert parameters_to_vector(first.means).any()
+        torch.testing.assert_close([first.means, first.squares], [second.means, second.squares])
+        own = parameters_to_vector(agent.components.parameters())
+        assert torch.equal(own, parameters_to_vector(first.weights))
+        assert not torch.equal(own, start)
+    torch.testing.assert_close(*(agent.encoder.state_dict() for agent in agents))
+
+
+@pytest.mark.parametrize("lock", [False, True])
+def test_the_lock_is_optional_and_covers_the_step_alone(monkeypatch, lock):
+    events = []
+
+    @contextmanager
+    def spy(_):
+        events.append("lock")
+        yield
+        events.append("unlock")
+
+    monkeypatch.setattr(SharedMemory, "lock", spy)
+    with tempfile.TemporaryFile() as file:
+        agent, _ = pair(file, f"agent.lock={lock}")
+    agent.actor.network[0].weight.register_hook(lambda _: events.append("backward"))
+    feed(agent, make_episode(5, DISCRETE))
+    agent.update()
+    assert events == ["backward", *["lock", "unlock"] * lock]
+
+
+def test_two_workers_count_steps_together_and_can_be_resumed(tmp_path, no_media):
+    words = [*A3C, "env=gym:toy_envs:Counter-v0", "agent.lock=true", "eval.every=1e6"]
+    for steps in (4000, 8000):
+        assert steps <= worldmodel.train(*words, steps=steps, logdir=tmp_path).env_step < steps + 3
+    state = load_checkpoint(tmp_path, training=True).training["loop"]
+    assert state["optimisers"]["policy"]["steps"] == pytest.approx(8000 * 1.1 / 20, abs=4)
+    assert state["envs"]["episodes"][0] < 700  # the rest were the other worker's
+    assert 795 < sum("train/return" in row for row in rows_of(tmp_path)) <= 800
+    assert not psutil.Process().children()
+
+
+def troubled(tmp_path, trouble):
+    kwargs = f"env.kwargs={{first: '{tmp_path / 'first'}', trouble: {trouble}}}"
+    return [*A3C, "env=gym:toy_envs:Troubled-v0", kwargs, f"logdir={tmp_path / 'run'}"]
+
+
+def test_a_workers_error_reaches_the_user(tmp_path):
+    with pytest.raises(RunError, match=r"(?s)Worker 1 failed.*ZeroDivisionError: no licence left"):
+        worldmodel.train(*troubled(tmp_path, "raise"))
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_environment_that_workers_cannot_find_is_named(tmp_path):
+    import toy_envs  # noqa: F401
+
+    with pytest.raises(UserError, match=r"agent\.workers=1"):
+        worldmodel.train(*A3C, env="gym:Counter-v0", logdir=tmp_path / "run")
+
+
+def is_running(process):
+    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(
+    ("victim", "number", "status"),
+    [("group", signal.SIGINT, 130), ("parent", signal.SIGKILL, -9), ("worker", signal.SIGKILL, 1)],
+)
+def test_no_process_is_left_behind_even_by_a_stuck_worker(tmp_path, victim, number, status):
+    parent = start_training(*troubled(tmp_path, "hang"), "steps=1e9", "eval.every=1e9")
+    try:
+        wait_until(lambda: len(rows_of(tmp_path / "run")) > 100)
+        (worker,) = psutil.Process(parent.pid).children()
+        os.kill({"group": -parent.pid, "parent": parent.pid, "worker": worker.pid}[victim], number)
+        output, _ = parent.communicate(timeout=30)
+    finally:
+        parent.kill()
+    assert parent.returncode == status
+    assert "Traceback" not in output
+    assert ("Worker 1 died" in output) == (victim == "worker")
+    wait_until(lambda: not is_running(worker), 10)
+    assert victim == "parent" or worldmodel.inspect(tmp_path / "run")["env_step"] > 500
