@@ -84,6 +84,7 @@ def test_dreamer_episodes(tmp_path, discrete, without):
         ({"reward": np.array([{}] * 31)}, "allow_pickle"),
         ({"reward": np.array(["high"] * 31)}, "could not convert"),
         ({"reward": 1.0}, "unsized"),
+        ({"done": np.zeros(31)}, "a row per transition"),
         ({"format": 2}, "Upgrade"),
         (b"not a zip", "not a zip"),
     ],
@@ -156,3 +157,29 @@ def test_mistakes_are_named(folder, tmp_path, monkeypatch, words, message):
     with pytest.raises(UserError, match=message):
         worldmodel.train(*DEBUG, f"data.episodes={folder}", *words)
     assert not (tmp_path / "runs").exists()
+
+
+def test_the_parts_of_a_state_keep_one_order(tmp_path):
+    common = {"action": np.zeros((2, 1)), "reward": np.zeros(2)}
+    np.savez(tmp_path / "a.npz", velocity=np.full((2, 2), 7), position=np.ones((2, 3)), **common)
+    np.savez(tmp_path / "b.npz", position=np.ones((2, 3)), velocity=np.full((2, 2), 7), **common)
+    spaces, steps = read(tmp_path)
+    assert steps["state"].tolist() == [[7, 7, 1, 1, 1]] * 4
+    parts = env.make_simulator(EnvSettings(name="dmc:cartpole-swingup")).state_parts
+    assert (
+        join(*Dataset(tmp_path, EnvSettings(), spaces, parts))["state"].tolist()
+        == [[1, 1, 1, 7, 7]] * 4
+    )
+
+
+def test_a_model_learned_from_images_goes_on_to_see_images(tmp_path):
+    spaces = Spaces({"image": (16, 16, 3)}, 4, discrete=True)
+    episodes.write_steps(tmp_path / "files/a.npz", make_episode(30, spaces))
+    worldmodel.train(
+        *DEBUG, "env.image_size=16", f"data.episodes={tmp_path / 'files'}", logdir=tmp_path / "a"
+    )
+    assert worldmodel.evaluate(tmp_path / "a", env="gridworld:static").lengths
+    worldmodel.train(
+        *DEBUG, "env=gridworld:static", f"init.checkpoint={tmp_path / 'a'}", logdir=tmp_path / "b"
+    )
+    assert "afresh" not in (tmp_path / "b/history.txt").read_text()

@@ -40,7 +40,7 @@ def test_named_parts_come_with_their_sizes_and_statistics(source, tmp_path, caps
     settings = worldmodel.load(tmp_path).agent.settings
     assert (settings.model.rssm.deterministic, settings.model.activation) == (11, "elu")
     assert settings.sac.layers == (16,)
-    table = (tmp_path / "restored.txt").read_text()
+    table = (tmp_path / "history.txt").read_text()
     assert table in capsys.readouterr().err
     assert "afresh: not in init.load" in table
 
@@ -78,7 +78,7 @@ def test_only_the_layers_that_touch_a_change_start_afresh(source, tmp_path, chan
     loaded, names = restore(source, tmp_path, SHAPED, f"env.kwargs.{change}")
     assert layers(names - loaded) == afresh
     assert not layers(loaded) & afresh
-    assert f"afresh: the {reason} changed" in (tmp_path / "restored.txt").read_text()
+    assert f"afresh: the {reason} changed" in (tmp_path / "history.txt").read_text()
 
 
 def test_a_layer_that_fits_only_by_chance_starts_afresh(source, tmp_path):
@@ -103,7 +103,7 @@ def test_from_the_planner_to_sac_with_the_task_and_its_pictures(tmp_path):
     for name, words in {"same": [], "other": ["env=gridworld:static"]}.items():
         loaded, names = restore(planner, tmp_path / name, *words)
         assert loaded == {name for name in names if not name.startswith(("actor.", "critic."))}
-        assert "afresh: not in the checkpoint" in (tmp_path / name / "restored.txt").read_text()
+        assert "afresh: not in the checkpoint" in (tmp_path / name / "history.txt").read_text()
     assert worldmodel.inspect(tmp_path / "same")["env"] == "gridworld:random"
 
 
@@ -196,3 +196,25 @@ def test_inspect(source, capsys):
     assert facts["components"]["rssm"]["rssm.recurrent_gates.weight"] == [33, 11]
     assert "checkpoints/160, return 60.0" in text
     assert ["rssm.recurrent_gates.weight", "[33,", "11]"] in [line.split() for line in text]
+
+
+def test_a_head_that_reads_the_state_directly_brings_and_freezes_its_statistics(tmp_path):
+    words = [*DEBUG, "agent=reinforce", "env=gym:Pendulum-v1"]
+    first = worldmodel.train(*words, logdir=tmp_path / "a")
+    init = {"checkpoint": first.logdir, "load": ["actor"], "freeze": ["actor"]}
+    assert worldmodel.train(*words, init=init, logdir=tmp_path / "b").evaluation == first.evaluation
+
+
+def test_the_action_repeat_comes_with_a_model_or_episodes_of_the_same_body(tmp_path):
+    words = [*DEBUG, "env=dmc:cartpole-balance", "steps=30"]
+    worldmodel.train(*words, agent="planet_cem", logdir=tmp_path / "a")
+    for name, change, repeat in [
+        ("b", ["init.checkpoint={}", "env=dmc:cartpole-swingup"], 8),
+        ("c", ["data.episodes={}/episodes"], 8),
+        ("d", ["init.checkpoint={}", "env=dmc:walker-walk"], 2),
+    ]:
+        worldmodel.train(
+            *words, *(w.format(tmp_path / "a") for w in change), logdir=tmp_path / name
+        )
+        assert worldmodel.load(tmp_path / name).config.env.action_repeat == repeat
+    assert "action_repeat was 8, not 2" in (tmp_path / "d/history.txt").read_text()

@@ -98,10 +98,12 @@ def test_a_run_stopped_in_every_phase_ends_as_one_never_stopped(tmp_path, agent,
         ["agent=dqn", "env=gridworld:random", "agent.replay.capacity=50"],
         ["agent=sac", "env=gym:Hopper-v5", "env.count=2", "env.workers=1"],
         ["agent=a3c", "env=gridworld:random", "env.obs=pixels", "env.image_size=16"],
+        ["agent=dqn", "env=gym:Pendulum-v1", "agent.replay.capacity=90"],
     ],
-    ids=["full replay", "simulator processes", "pixels"],
+    ids=["full replay", "simulator processes", "pixels", "episodes in pieces"],
 )
-def test_so_does_one_with(tmp_path, words):
+def test_so_does_one_with(tmp_path, words, monkeypatch):
+    monkeypatch.setattr("worldmodel.data.recorder.PIECE", 48)
     worldmodel.train(*DEBUG, *words, logdir=tmp_path / "whole")
     train_until("advance", 170, interrupt, *DEBUG, *words, logdir=tmp_path / "cut")
     worldmodel.train(*DEBUG, *words, logdir=tmp_path / "cut")
@@ -118,17 +120,44 @@ def test_the_same_command_finds_its_run_with_no_logdir(tmp_path, monkeypatch, fi
     assert len(list(Path("runs").iterdir())) == 2
 
 
-def test_running_a_finished_run_again_changes_nothing(copy):
-    before = (copy / "metrics.jsonl").read_bytes(), contents(copy / "checkpoints")
-    assert (
-        worldmodel.train(*DQN, logdir=copy).evaluation.mean_return
-        == rows_of(copy)[-1]["eval/return"]
-    )
-    assert ((copy / "metrics.jsonl").read_bytes(), contents(copy / "checkpoints")) == before
+def test_running_a_finished_run_again_changes_nothing(copy, capsys):
+    before = contents(copy)
+    result = worldmodel.train(*DQN, "agent.discount=0.5", logdir=copy)
+    assert result.evaluation.mean_return == rows_of(copy)[-1]["eval/return"]
+    assert "This run is finished" in capsys.readouterr().err
+    assert contents(copy) == before
+
+
+def test_a_copied_runs_config_continues_the_copy(copy, finished):
+    assert worldmodel.train(copy / "config.yaml", steps=420).logdir == copy
+    assert worldmodel.inspect(finished)["env_step"] == 400
+    assert (copy / "history.txt").read_text() == "Resuming from step 400\n  steps: 400 -> 420\n"
+
+
+def test_a_new_fixed_temperature_is_applied(tmp_path):
+    for steps, initial in ((140, 0.2), (180, 0.01)):
+        temperature = {"agent.sac.temperature": {"tune": False, "initial": initial}}
+        worldmodel.train(*DEBUG, "agent=sac", temperature, steps=steps, logdir=tmp_path)
+        assert rows_of(tmp_path)[-2]["sac/temperature"] == pytest.approx(initial)
+
+
+def test_a_checkpoint_does_not_grow_with_a_long_episode(tmp_path):
+    words = [
+        *DQN,
+        "env=gym:toy_envs:Counter-v0",
+        "env.time_limit=9000",
+        "agent.replay.steps_per_update=1e6",
+    ]
+    worldmodel.train(*words, "eval.every=1e6", "checkpoint.every=1e6", steps=5000, logdir=tmp_path)
+    (steps,) = load_checkpoint(tmp_path, training=True).training["loop"]["agent"]["recorder"][
+        "open"
+    ]
+    assert len(steps["reward"]) + stored_steps(tmp_path) == 5001
+    assert len(steps["reward"]) < 2048
 
 
 def test_more_steps_give_the_longer_run(copy, tmp_path, capsys):
-    worldmodel.train(logdir=copy, steps=600, threads=1, device="cpu")
+    worldmodel.train(logdir=copy, steps=600)
     assert "Resuming from step 400\n  steps: 400 -> 600\n" in capsys.readouterr().err
     assert_same_run(copy, worldmodel.train(*DQN, steps=600, logdir=tmp_path / "whole").logdir)
 

@@ -99,7 +99,14 @@ def test_a_folder_that_holds_somebody_elses_files_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     "mistake",
-    ["env=dmc:nothing-here", "agent.batch=0", "device=cuda:99", {"env.kwargs.g": np.array(9.8)}],
+    [
+        "env=dmc:nothing-here",
+        "agent.batch=0",
+        "device=cuda:99",
+        "env.kwargs.g=abc",
+        {"env": "gym:FrozenLake-v1", "env.kwargs.map_name": "9x9"},
+        {"env.kwargs.g": np.array(9.8)},
+    ],
 )
 def test_a_mistake_leaves_no_folder(tmp_path, mistake):
     with pytest.raises(UserError):

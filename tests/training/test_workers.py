@@ -81,9 +81,17 @@ def troubled(tmp_path, trouble):
 
 
 def test_a_workers_error_reaches_the_user(tmp_path):
-    with pytest.raises(RunError, match=r"(?s)Worker 1 failed.*ZeroDivisionError: no licence left"):
+    with pytest.raises(UserError, match="ZeroDivisionError: no licence left"):
         worldmodel.train(*troubled(tmp_path, "raise"))
     assert not (tmp_path / "run").exists()
+
+
+def test_so_does_a_bug_in_its_agent(tmp_path):
+    with pytest.raises(RunError, match=r"(?s)Worker 1 failed.*in update.*ZeroDivisionError"):
+        worldmodel.train(
+            *A3C, "env=gym:CartPole-v1", "steps=1e6", agent="toy_agents:Faulty", logdir=tmp_path
+        )
+    assert worldmodel.inspect(tmp_path)["has_training_state"]
 
 
 def test_an_environment_that_workers_cannot_find_is_named(tmp_path):

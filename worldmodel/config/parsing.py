@@ -98,7 +98,13 @@ def read_settings(path: Path) -> Flat:
         raise UserError(f"{path} must hold `key: value` lines.")
     if isinstance(values.get("format"), int):
         check_format(values["format"], CONFIG_FORMAT, path)
-    return flatten(values)
+    # A run is where it lies now, which after a copy or a move is not where it was written.
+    return flatten(values | ({"logdir": path.parent} if is_runs_config(path) else {}))
+
+
+def is_runs_config(path: Path) -> bool:
+    weights = path.parent.glob("checkpoints/*/weights.safetensors")
+    return path.name == "config.yaml" and path.is_file() and any(weights)
 
 
 def _parse_word(word: str) -> Flat:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -63,6 +64,11 @@ class InitSettings(Settings):
     checkpoint: str | None = None
     load: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     freeze: tuple[str, ...] = ()
+
+    @field_validator("checkpoint")
+    @classmethod
+    def _one_spelling(cls, path: str | None) -> str | None:
+        return path and str(PurePath(path))
 
     @field_validator("load", "freeze", mode="before")
     @classmethod

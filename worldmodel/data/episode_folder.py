@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from worldmodel.console import say
-from worldmodel.data.episodes import read_steps, write_steps
+from worldmodel.data.episodes import read_own_steps, write_steps
 from worldmodel.data.steps import Spaces, Steps, concatenate
 from worldmodel.errors import UserError
 
@@ -18,7 +18,7 @@ _STEPS_PER_SHARED_FILE = 1000
 
 
 class EpisodeFolder:
-    """Files are numbered in the order of writing. Each holds whole episodes of one lane."""
+    """Files are numbered in the order of writing. Each holds consecutive steps of one lane."""
 
     def __init__(self, path: Path, spaces: Spaces) -> None:
         self.path, self._spaces = path, spaces
@@ -49,7 +49,7 @@ class EpisodeFolder:
         for lane, files in self._files.items():
             for number, length in files:
                 try:
-                    yield lane, read_steps(self._file(number, length), self._spaces)
+                    yield lane, read_own_steps(self._file(number, length), self._spaces)
                 except UserError as error:
                     faults.append(error)
         if faults:

@@ -1,10 +1,10 @@
-"""Episode files: compressed .npz, each holding whole episodes along time.
+"""Episode files: compressed .npz, each holding the step record along time.
 
 Besides our own, this reads DreamerV2's, and any that leave out what can be worked out.
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from worldmodel.files import atomic
 
 EPISODE_FORMAT = 1
 MAX_UNPACKED_BYTES = 8 * 2**30
+_OTHER_LAYOUT = {"done", "dones", "terminals", "terminated", "truncated", "timeouts"}
 _NOT_STATE = {"format", "image", "action", "reward", "discount", "logprob", "physics", *FLAGS}
 
 
@@ -46,8 +47,20 @@ def open_episodes(path: Path) -> Iterator[NpzFile]:
         raise UserError(f"Cannot use {path}: {error}.") from None
 
 
-def read_steps(path: Path, spaces: Spaces) -> Steps:
+def read_own_steps(path: Path, spaces: Spaces) -> Steps:
+    """Exactly as written, so a piece of a long episode goes on from the piece before."""
     with open_episodes(path) as file:
+        return {key: file[key] for key in spaces.blank_step()}
+
+
+def read_steps(path: Path, spaces: Spaces, parts: Sequence[str]) -> Steps:
+    """Checked, and completed. `parts` names the arrays that make up the state, in order."""
+    with open_episodes(path) as file:
+        if other := [key for key in file if key in _OTHER_LAYOUT or key.startswith("next_")]:
+            raise ValueError(
+                f"{other[0]} suggests a row per transition. Give each row an observation with the "
+                "action and reward that led to it, and mark the ends with is_terminal and is_last"
+            )
         reward = file["reward"].astype(np.float32)
         length = len(reward)
         steps = {
@@ -58,7 +71,7 @@ def read_steps(path: Path, spaces: Spaces) -> Steps:
         if "image" in spaces.observations:
             steps["image"] = read_images(file, spaces.observations["image"][0])
         if "state" in spaces.observations:
-            steps["state"] = read_state(file)
+            steps["state"] = read_state(file, parts)
         blank = spaces.blank_step()
         steps = {key: _fit(key, steps[key], length, like) for key, like in blank.items()}
         first = steps["is_first"]
@@ -85,8 +98,8 @@ def state_keys(file: NpzFile) -> list[str]:
     return [key for key in file if key not in _NOT_STATE and not key.startswith("log_")]
 
 
-def read_state(file: NpzFile) -> np.ndarray:
-    parts = [file[key] for key in state_keys(file) or ["state"]]
+def read_state(file: NpzFile, keys: Sequence[str]) -> np.ndarray:
+    parts = [file[key] for key in (["state"] if "state" in file or not keys else keys)]
     return np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype=np.float32)
 
 

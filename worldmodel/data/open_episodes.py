@@ -27,11 +27,16 @@ class OpenEpisodes:
         end = self.lengths[lane]
         return {key: field[start:end, lane].copy() for key, field in self._fields.items()}
 
-    def close(self, lane: int) -> Steps:
-        """Hand over the lane's episode. One that had not ended is cut as a time-out."""
-        episode = self.steps(lane)
-        episode["is_last"][-1] = True
+    def take(self, lane: int) -> Steps:
+        """Hand over the lane's steps so far."""
+        steps = self.steps(lane)
         self.lengths[lane] = 0
+        return steps
+
+    def close(self, lane: int) -> Steps:
+        """The same for its last steps. An episode that had not ended is cut as a time-out."""
+        episode = self.take(lane)
+        episode["is_last"][-1] = True
         return episode
 
     def state_dict(self) -> list[Steps]:

@@ -11,12 +11,15 @@ from worldmodel.data.steps import Spaces, Steps, episode_return, select
 
 # Steps reach replay in chunks, because one write costs about the same whatever its size.
 CHUNK = 16
+# A longer episode is saved in pieces, so that neither memory nor a checkpoint grows with it.
+PIECE = 128 * CHUNK
 
 
 class Recorder:
     """Feeds replay while an episode is still running, and saves the episode once it ends.
 
-    An episode that restarts without having ended lost its simulator, and is taken back out.
+    An episode that restarts without having ended lost its simulator, and is taken back out,
+    apart from the pieces that were saved.
     With `max_return`, episodes wait until they end, and those that score more are dropped.
     """
 
@@ -37,6 +40,8 @@ class Recorder:
         """Record one step of each environment. Returns the chunks that entered replay."""
         for lane in batch["is_first"].nonzero()[0].tolist():
             self._retract(lane)
+        for lane in (self._stored >= PIECE).nonzero()[0].tolist():
+            self._save(lane, self._open.take(lane))
         self._open.add(batch)
         chunks = self.close(batch["is_last"])
         if self._max_return is None:
@@ -57,10 +62,8 @@ class Recorder:
             if self._stored[lane] < len(episode["reward"]):
                 chunks.append(select(episode, slice(self._stored[lane], None)))
                 self._replay.append(lane, chunks[-1])
-            self._stored[lane] = 0
             self.episodes += 1
-            if self._folder is not None:
-                self._folder.add(lane, episode, needed=self._replay.size(lane))
+            self._save(lane, episode)
         return chunks
 
     def state_dict(self) -> dict[str, Any]:
@@ -81,6 +84,11 @@ class Recorder:
             if stored := self._stored[lane]:
                 self._replay.append(lane, select(episode, slice(stored)))
             self._replay.keep_newest(lane, size)
+
+    def _save(self, lane: int, steps: Steps) -> None:
+        self._stored[lane] = 0
+        if self._folder is not None:
+            self._folder.add(lane, steps, needed=self._replay.size(lane))
 
     def _retract(self, lane: int) -> None:
         if stored := int(self._stored[lane]):

@@ -49,7 +49,8 @@ class DmControl:
         self._low = np.where(spec.minimum < -_UNLIMITED, -1.0, spec.minimum)
         self._high = np.where(spec.maximum > _UNLIMITED, 1.0, spec.maximum)
         self.action_size = len(self._low)
-        self.notes = [f"state: {', '.join(self._env.observation_spec())}"]
+        self.state_parts = list(self._env.observation_spec())
+        self.notes = [f"state: {', '.join(self.state_parts)}"]
         self.seconds_per_step = self._env.control_timestep()
         camera = 0 if settings.camera is None and physics.model.ncam else settings.camera
         self._camera = Camera(

@@ -91,15 +91,17 @@ class Env:
 
     def __init__(self, settings: EnvSettings, seeds: Seeds) -> None:
         self.settings = settings
-        self.simulator = simulator = make_simulator(settings)
         self._failures = 0
         self.restart(seeds)
         try:
+            self.simulator = simulator = make_simulator(settings)
             simulator.reset(0)
             # This also draws a frame, so that a rendering fault shows before anything is written.
             shapes = {key: value.shape for key, value in self._observe(Report()).items()}
-        except FloatingPointError as error:
-            raise UserError(f"After the first reset of {settings.name}, {error}.") from None
+        except UserError:
+            raise
+        except Exception as error:  # the user's own code or arguments may raise anything
+            raise UserError(f"Cannot start {settings.name}: {_describe(error)}") from error
         self.spaces = Spaces(shapes, simulator.action_size, simulator.discrete)
         self._blank = self.spaces.blank_step()
 
@@ -204,8 +206,7 @@ class Env:
         return {"image": observation["image"]} if wanted == "pixels" else observation
 
     def _fail(self, error: Exception, report: Report) -> None:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        report.failure = f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"
+        report.failure = _describe(error)
         self._ended = True
         self._failures += 1
         if self._failures >= MAX_FAILURES_IN_A_ROW:
@@ -213,3 +214,8 @@ class Env:
                 f"{self.settings.name} failed in {self._failures} episodes in a row, "
                 f"last with {report.failure}"
             ) from error
+
+
+def _describe(error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"

@@ -37,6 +37,7 @@ class Gym:
 
         self._reader = ObservationReader(self._env.observation_space, settings.image_size)
         self.action_size, self.discrete, self._to_native, note = map_actions(self._env.action_space)
+        self.state_parts = self._reader.state_parts
         self.notes = [*self._reader.notes, f"action, {self._env.action_space}: {note}"]
 
         mujoco_module = sys.modules.get("gymnasium.envs.mujoco.mujoco_env")
@@ -46,7 +47,10 @@ class Gym:
         self._camera = _mujoco_camera(task, settings) if self._physics else None
 
     def reset(self, seed: int) -> None:
-        self._observation, _ = self._env.reset(seed=seed)
+        result = self._env.reset(seed=seed)
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise ValueError("reset() must return (observation, info)")
+        self._observation = result[0]
 
     def step(self, action: np.ndarray) -> Outcome:
         native = self._to_native(action)

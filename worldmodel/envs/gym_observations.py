@@ -49,6 +49,10 @@ class ObservationReader:
                 "If it is an image, declare it as a uint8 Box."
             )
 
+    @property
+    def state_parts(self) -> list[str]:
+        return [".".join(map(str, keys)) for keys, _ in self._vectors]
+
     def read(self, value: Any) -> Steps:
         observation = {}
         if self._images:
@@ -80,8 +84,11 @@ def _leaves(space: spaces.Space, keys: Keys) -> Iterator[tuple[Keys, spaces.Spac
 
 
 def _at(value: Any, keys: Keys) -> Any:
-    for key in keys:
-        value = value[key]
+    try:
+        for key in keys:
+            value = value[key]
+    except (LookupError, TypeError):
+        raise ValueError(f"the observation lacks {key!r}, which its space declares") from None
     return value
 
 

@@ -20,6 +20,7 @@ class Simulator(Protocol):
     seconds_per_step: float
     portable: bool  # whether another process can build it from the settings alone
     repeatable: bool  # whether an episode may be played again from its seed and actions
+    state_parts: list[str]  # the names of what `state` joins, in order
     notes: list[str]  # how each part of the observation and the action was understood
 
     def reset(self, seed: int) -> None: ...

@@ -64,6 +64,9 @@ class Actor(nn.Module):
         self.network = mlp(inputs, settings.layers, outputs, settings, gain=0.01)
         initial = torch.tensor(math.log(settings.temperature.initial))
         self.log_temperature = nn.Parameter(initial, requires_grad=settings.temperature.tune)
+        if not settings.temperature.tune:  # then it is a setting, whatever a checkpoint holds
+            self._fixed = initial.item()
+            self.register_load_state_dict_post_hook(Actor._fix_temperature)
 
     def forward(self, features: Tensor, noise: Tensor) -> Tensor:
         """An action, from standard normal noise (..., actions). Zero noise gives the greedy one."""
@@ -80,6 +83,9 @@ class Actor(nn.Module):
         mean, raw = self.network(features).chunk(2, -1)
         low, high = _LOG_STD_RANGE
         return mean, low + (high - low) * (raw + 0.5).sigmoid()
+
+    def _fix_temperature(self, _: object) -> None:
+        self.log_temperature.fill_(self._fixed)
 
 
 class TwinQ(nn.Module):

@@ -45,6 +45,13 @@ class Checkpoint:
     def settings(self) -> Flat:
         return flatten(self.config)
 
+    def way_of_seeing(self) -> Flat:
+        """The settings that give another task's observations the form that this agent knows."""
+        seen, saved = self.spaces.observations, self.settings
+        with_images = "both" if "state" in seen else "pixels"
+        obs = with_images if "image" in seen else saved["env.obs"]
+        return {"env.obs": obs, "env.image_size": saved["env.image_size"]}
+
     def save(self) -> None:
         described = {"config": self.config, "spaces": asdict(self.spaces), "frozen": self.frozen}
         metadata = {key: json.dumps(value) for key, value in described.items()}

@@ -23,7 +23,7 @@ class RunFolder:
         self.path = path
         self.config = path / "config.yaml"
         self.metrics = path / "metrics.jsonl"
-        self.restored = path / "restored.txt"
+        self.history = path / "history.txt"
         self.checkpoints = path / "checkpoints"
         self.episodes = path / "episodes"
         self.media = path / "media"
@@ -77,12 +77,12 @@ class RunFolder:
                 self.checkpoint(step).rename(next(name for name in names if not name.exists()))
 
     def write_config(self, config: Config) -> None:
-        write_text(self.config, OmegaConf.to_yaml(config.model_dump(mode="json")))
+        with atomic(self.config) as partial:
+            partial.write_text(OmegaConf.to_yaml(config.model_dump(mode="json")), encoding="utf-8")
 
-
-def write_text(path: Path, text: str) -> None:
-    with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    def note(self, text: str, is_first: bool) -> None:
+        with self.history.open("w" if is_first else "a", encoding="utf-8") as file:
+            print(text, file=file)
 
 
 def _default_logdir(config: Config, user: Flat) -> str:

@@ -14,6 +14,7 @@ from worldmodel.console import say
 from worldmodel.data.steps import Steps, stack
 from worldmodel.envs.batch import EVALUATION_STREAM
 from worldmodel.envs.env import Env, Score, Seeds
+from worldmodel.errors import RunError, UserError
 from worldmodel.runs.media import write_video
 from worldmodel.training.agent import Agent, check_actions
 
@@ -83,10 +84,18 @@ class Evaluator:
         copies = min(episodes, MAX_COPIES)
         self._seeds = [Seeds(seed, EVALUATION_STREAM, copy, copies) for copy in range(copies)]
         self._envs = [Env(settings, seeds) for seeds in self._seeds]
-        self.spaces, self.notes = self._envs[0].spaces, self._envs[0].simulator.notes
+        self.spaces, self.simulator = self._envs[0].spaces, self._envs[0].simulator
+
+    def check_can_step(self) -> None:
+        """An environment that can never step is a mistake, not a run that failed."""
+        try:
+            while self._envs[0].step(self.spaces.blank_action())[0]["is_first"]:
+                pass
+        except RunError as error:
+            raise UserError(str(error)) from error
 
     def check_can_film(self) -> None:
-        self._envs[0].simulator.render(VIDEO_SIZE)
+        self.simulator.render(VIDEO_SIZE)
 
     def run(
         self, agent: Agent, film: bool = False, between_steps: Callable[[], None] = lambda: None

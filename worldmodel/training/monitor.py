@@ -48,7 +48,8 @@ class Monitor:
             state = resumed["monitor"]
         else:
             self.saver.save(state, {})
-        session.run.write_config(config)
+        if loop.env_step < config.steps:  # or no setting that was changed would take effect
+            session.run.write_config(config)
         self._log = MetricsLog(session.run.metrics, loop.env_step, state["rows"])
         cleanup.enter_context(closing(self._log))
         self._logged_at, self._wandb_id = state["logged_at"], state["wandb_id"]

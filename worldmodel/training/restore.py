@@ -31,8 +31,6 @@ class Restore:
         self._patterns = list(init.load or ["*"])
         chosen = _select("init.load", self._patterns, self._checkpoint.weights)
         self._components = {_component(name) for name in chosen}
-        if self._components & {"encoder", "decoder"}:  # their weights mean nothing without these
-            self._patterns.append(_STATISTICS)
 
     def task_settings(self, user: Flat) -> Flat:
         """The checkpoint's task if the user names none; else the way that it saw its task."""
@@ -43,8 +41,11 @@ class Restore:
                 raise UserError(f"{self._init.checkpoint} had no simulator. Add env=TASK.")
             own = ("env.count", "env.workers")
             return {k: v for k, v in saved.items() if is_under(k, ["env"]) and k not in own}
-        seeing = ("env.obs", "env.image_size") if self._components & {"encoder", "decoder"} else ()
-        return {key: saved[key] for key in seeing}
+        settings = self._checkpoint.way_of_seeing()
+        # The same body, as in walker-stand and walker-walk: its dynamics were learned at this rate.
+        if saved["env.name"].rsplit("-", 1)[0] == str(user.get("env.name")).rsplit("-", 1)[0]:
+            settings["env.action_repeat"] = saved["env.action_repeat"]
+        return settings
 
     def architecture(self, agent_class: type[Agent], settings: Settings, user: Flat) -> Flat:
         """The settings that the restored components were built with."""
@@ -73,6 +74,13 @@ class Restore:
     def apply(self, agent: Agent, config: Config) -> str:
         """Load and freeze. Returns a table of what became of each tensor."""
         saved, own = self._checkpoint.weights, agent.components.state_dict()
+        # Weights that read or predict observations mean nothing without their statistics.
+        readers = {"encoder", "decoder"}
+        if not any(name.startswith("encoder.") for name, _ in agent.components.named_parameters()):
+            readers |= {"actor", "critic"}
+        if self._components & readers:
+            self._patterns.append(_STATISTICS)
+            self._components.add("encoder")
         outcomes = self._outcomes(agent, config)
         loaded = [name for name in own if outcomes[name] == _LOADED]
         if not loaded:
@@ -91,10 +99,16 @@ class Restore:
                     "random. Add it to init.load, or take it out of init.freeze."
                 )
         agent.components.load_state_dict({name: saved[name] for name in loaded}, strict=False)
-        agent.freeze([name for name in loaded if _matches(name, self._init.freeze)])
+        frozen = list(self._init.freeze)
+        if readers & {_component(name) for name in loaded if _matches(name, frozen)}:
+            frozen.append(_STATISTICS)
+        agent.freeze([name for name in loaded if _matches(name, frozen)])
         outcomes |= dict.fromkeys(agent.frozen, _FROZEN)
         source = f"From {self._checkpoint.path} ({self._checkpoint.settings['env.name']}):"
-        return "\n".join([source, *_table(outcomes)])
+        lines = [source, *_table(outcomes)]
+        if (repeat := self._checkpoint.settings["env.action_repeat"]) != config.env.action_repeat:
+            lines.append(f"  Its env.action_repeat was {repeat}, not {config.env.action_repeat}.")
+        return "\n".join(lines)
 
     def _outcomes(self, agent: Agent, config: Config) -> dict[str, str]:
         saved = {name: tensor.shape for name, tensor in self._checkpoint.weights.items()}

@@ -2,7 +2,7 @@
 
 from worldmodel.config.layers import require_named
 from worldmodel.config.parsing import Flat, flatten, is_under, read_settings
-from worldmodel.config.schema import MACHINE_KEYS, Config
+from worldmodel.config.schema import Config
 from worldmodel.errors import UserError
 from worldmodel.runs.checkpoints import Checkpoint
 from worldmodel.runs.folder import RunFolder
@@ -16,7 +16,7 @@ def resumed_settings(run: RunFolder, checkpoint: Checkpoint, user: Flat) -> Flat
     """The user's settings over the run's own, so that new defaults leave an old run as it was."""
     saved = read_settings(run.config) if run.config.exists() else checkpoint.settings
     require_named(saved, user, "agent", "env")
-    settings = {key: value for key, value in saved.items() if key not in MACHINE_KEYS} | user
+    settings = saved | user
     # At once: another agent would only complain of this one's settings.
     names = {key: settings.get(key) for key in ("agent.name", "env.name")}
     _refuse(

@@ -31,6 +31,8 @@ def load(path: str | os.PathLike[str], *sources: Source, **settings: Any) -> Loa
     saved = {key: value for key, value in checkpoint.settings.items() if key not in MACHINE_KEYS}
     user = parse([*sources, settings])
     require_named(saved, user, "agent")
+    if saved["env.name"] == NO_SIMULATOR:
+        saved |= checkpoint.way_of_seeing()
     config = validate(Config, nest(saved | user))
     agent_class, agent_settings = agent_class_and_settings(config)
     agent = agent_class(agent_settings, Context(checkpoint.spaces, make_backend(config, False)))

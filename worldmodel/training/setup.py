@@ -7,7 +7,7 @@ from pathlib import Path
 from worldmodel.config.layers import check, resolve
 from worldmodel.config.parsing import Flat
 from worldmodel.config.schema import NO_SIMULATOR, Config
-from worldmodel.data.dataset import Dataset
+from worldmodel.data.dataset import Dataset, recording_settings
 from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.data.steps import Spaces
 from worldmodel.envs.batch import EnvBatch
@@ -28,7 +28,7 @@ class Setup:
     envs: EnvBatch | None
     evaluator: Evaluator | None
     notes: list[str]  # for the user, once the run is sure to start
-    restored: str | None  # the table of `init.*`
+    record: str | None  # what was restored or changed, which the run folder keeps
 
 
 def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: ExitStack) -> Setup:
@@ -38,6 +38,8 @@ def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exit
     elif (init := check(user).init).checkpoint is not None:
         restore = Restore(init)
         user = restore.task_settings(user) | user
+    if not resumed and (folder := check(user).data.episodes) is not None:
+        user = recording_settings(Path(folder).expanduser()) | user
     preset = choose_preset(check(user))
 
     def configure(spaces: Spaces | None = None) -> Config:
@@ -59,14 +61,18 @@ def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exit
     make_backend(config, training=False)  # picks the GPU that a simulator will render on
     envs, evaluator = _open_simulators(config, cleanup)
     spaces = evaluator.spaces if evaluator else None
-    if dataset := _open_dataset(config, run, agent_class, spaces):
+    if evaluator and not resumed:
+        evaluator.check_can_step()
+    if dataset := _open_dataset(config, run, agent_class, evaluator):
         spaces = dataset.spaces
     assert spaces is not None, "the settings were checked to have a simulator or files"
     config = configure(spaces)
     backend = make_backend(config)
 
     notes = [f"{config.agent['name']} on {config.env.name}: {spaces}"]
-    notes += [f"  {note}" for note in (evaluator.notes if evaluator else ())]
+    notes += [f"  {note}" for note in (evaluator.simulator.notes if evaluator else ())]
+    if evaluator and config.env.obs in ("state", "pixels"):
+        notes.append(f"  With env.obs={config.env.obs}, the agent sees nothing else.")
     if dataset:
         notes.append(f"Learning from {dataset}")
     episodes = EpisodeFolder(run.episodes, spaces)
@@ -75,14 +81,19 @@ def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exit
         config.env.action_repeat, episodes, dataset,
     )  # fmt: skip
     agent = build_agent(config, context)
-    table = restore.apply(agent, config) if restore else None
+    record = restore.apply(agent, config) if restore else None
     if resumed:
-        notes.append(f"Resuming from step {resumed.env_step:,}")
-        notes += [f"  {change}" for change in check_changes(run, resumed, config, agent_class)]
+        changes = check_changes(run, resumed, config, agent_class)
+        if resumed.env_step < config.steps:
+            record = "\n  ".join([f"Resuming from step {resumed.env_step:,}", *changes])
+        else:
+            notes.append(
+                f"This run is finished, at step {resumed.env_step:,}. To go on, raise steps."
+            )
         load_weights(agent, resumed)
         episodes.load_state_dict(resumed.training["episodes"])
-    notes += [*agent.notes, *filter(None, [table]), f"Running on {backend}. Writing to {run.path}"]
-    return Setup(config, agent, envs, evaluator, notes, table)
+    notes += [*agent.notes, *filter(None, [record]), f"Running on {backend}. Writing to {run.path}"]
+    return Setup(config, agent, envs, evaluator, notes, record)
 
 
 def load_weights(agent: Agent, checkpoint: Checkpoint) -> None:
@@ -116,7 +127,7 @@ def _open_simulators(
 
 
 def _open_dataset(
-    config: Config, run: RunFolder, agent_class: type[Agent], spaces: Spaces | None
+    config: Config, run: RunFolder, agent_class: type[Agent], evaluator: Evaluator | None
 ) -> Dataset | None:
     if config.data.episodes is None:
         return None
@@ -131,4 +142,6 @@ def _open_dataset(
             f"data.episodes={folder} would take in this run's own episodes. "
             "Choose a logdir outside it."
         )
-    return Dataset(folder, config.env, spaces)
+    if evaluator is None:
+        return Dataset(folder, config.env)
+    return Dataset(folder, config.env, evaluator.spaces, evaluator.simulator.state_parts)

@@ -9,7 +9,7 @@ from worldmodel.config.parsing import Source, parse
 from worldmodel.console import say
 from worldmodel.errors import RunError
 from worldmodel.runs.checkpoints import load_checkpoint
-from worldmodel.runs.folder import RunFolder, write_text
+from worldmodel.runs.folder import RunFolder
 from worldmodel.training.crew import Crew
 from worldmodel.training.evaluation import Evaluation
 from worldmodel.training.loop import Loop
@@ -64,8 +64,8 @@ def train(*sources: Source, **settings: Any) -> Result:
         say("\n".join(setup.notes))
         try:
             run.rewind(loop.env_step)
-            if setup.restored:
-                write_text(run.restored, setup.restored + "\n")
+            if setup.record:
+                run.note(setup.record, is_first=not resumed)
             monitor = Monitor(session, state, cleanup)
             evaluation = _run_to_the_end(session, monitor)
         except OSError as error:
