@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart setup test lint
+.PHONY: quickstart setup test lint peers
 
 quickstart: setup
 	$(BIN)/worldmodel train env=dmc:cartpole-swingup steps=40000
@@ -17,6 +17,11 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# For scripts/benchmarks/compare.py.
+peers: setup
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --requirement scripts/benchmarks/peers.txt
 
 .venv/.installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Try: make PYTHON=python3.12")'

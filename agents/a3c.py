@@ -4,6 +4,7 @@ This is one worker. With several, `training/crew.py` runs the others, and an opt
 applies this worker's gradient to the shared parameters and pulls them back.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -38,7 +39,6 @@ class A3c(PolicyAgent):
         super().__init__(settings, context, has_critic=True)
         self.workers, self.locks = settings.workers, settings.lock
         self._rollout: list[Steps] = []
-        self._loss = context.backend.compile(self.loss)
         self._backward = context.backend.capture(self.backward)
 
     def observe(self, step: Steps) -> None:
@@ -51,16 +51,15 @@ class A3c(PolicyAgent):
             return None
         steps = to_tensors(stack(self._rollout))
         self._rollout = self._rollout[-frames:]
-        metrics = self._backward(steps)
-        self.optimisers["policy"].step()
+        gradients, metrics = self._backward(steps)
+        self.optimisers["policy"].step(gradients)
         return metrics
 
-    def backward(self, steps: Tensors) -> Metrics:
+    def backward(self, steps: Tensors) -> tuple[Sequence[Tensor], Metrics]:
         self.track({key: value[self.encoder.frames :] for key, value in steps.items()})
         with self.context.backend.autocast():
-            loss, metrics = self._loss(steps)
-        self.optimisers["policy"].backward(loss)
-        return metrics
+            loss, metrics = self.loss(steps)
+        return self.optimisers["policy"].gradients(loss), metrics
 
     def loss(self, steps: Tensors) -> tuple[Tensor, Metrics]:
         """On (time, environments, ...) steps, of which the first only fill the frame stack."""

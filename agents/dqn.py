@@ -71,8 +71,8 @@ class Dqn(ReplayAgent):
         self.components.to(backend.device)
 
         self.optimisers["critic"] = Optimiser(self.online.parameters(), settings.adam)
-        self._loss = backend.compile(self.loss)
         self._policy = backend.capture(self.policy)
+        self._minibatches = backend.capture(self.minibatches)
         self._learn = backend.capture(self.learn)
 
     def initial_state(self, batch: int) -> Tensors:
@@ -104,20 +104,23 @@ class Dqn(ReplayAgent):
         steps = self.next_batch(count * settings.batch, self.encoder.frames + settings.n_step)
         if steps is None:
             return None
-        metrics = self._learn(steps)
+        for batch in self._minibatches(steps):
+            metrics = self._learn(batch)
         if settings.target_network and self.updates * count % settings.target_every < count:
             follow(self.target.parameters(), self.online.parameters(), 1.0)
         return metrics
 
-    def learn(self, steps: Tensors) -> Metrics:
+    def minibatches(self, steps: Tensors) -> list[Experience]:
         settings = self.settings
         steps = steps | {"reward": self.reward_scale(steps["reward"])}
         with self.context.backend.autocast():
             experience = Experience.sampled(steps, self.encoder, settings.discount, settings.shift)
-        for batch in experience.split(settings.gradient_steps):
-            with self.context.backend.autocast():
-                loss, value = self._loss(batch)
-            self.optimisers["critic"].minimise(loss)
+        return experience.split(settings.gradient_steps)
+
+    def learn(self, batch: Experience) -> Metrics:
+        with self.context.backend.autocast():
+            loss, value = self.loss(batch)
+        self.optimisers["critic"].minimise(loss)
         return {"dqn/loss": loss.detach(), "dqn/value": value.mean()}
 
     def loss(self, batch: Experience) -> tuple[Tensor, Tensor]:

@@ -77,7 +77,8 @@ class PlanetSac(ReplayAgent):
         self.sac_learner = SacLearner(self.sac, settings.sac, backend)
         self.optimisers = {"model": self.model_learner.optimiser} | self.sac_learner.optimisers
         self._policy = backend.capture(self.policy)
-        self._learn = backend.capture(self.learn)
+        self._update_model = backend.capture(self.update_model)
+        self._update_sac = backend.capture(self.sac_learner.update)
 
     def initial_state(self, batch: int) -> State:
         return self.model.rssm.initial(batch)
@@ -108,17 +109,21 @@ class PlanetSac(ReplayAgent):
 
     def update(self) -> Metrics | None:
         batch = self.next_batch(self.settings.batch, self.settings.length)
-        return None if batch is None else self._learn(batch)
+        return None if batch is None else self.learn(batch)
 
     def learn(self, batch: Batch) -> Metrics:
         """One model update, then SAC updates on the latents that it computed."""
+        transitions, metrics = self._update_model(batch)
+        self.pool.add(*transitions)
+        for _ in range(self.settings.sac_updates):
+            metrics |= self._update_sac(self.pool.sample(self.settings.sac.batch))
+        return metrics
+
+    def update_model(self, batch: Batch) -> tuple[list[Transitions], Metrics]:
         posterior, metrics = self.model_learner.update(batch)
         real = self.transitions(batch, posterior)
         imagined = [self.imagined(posterior, real.valid)] if self.settings.imagination.steps else []
-        self.pool.add(real, *imagined)
-        for _ in range(self.settings.sac_updates):
-            metrics |= self.sac_learner.update(self.pool.sample(self.settings.sac.batch))
-        return metrics
+        return [real, *imagined], metrics
 
     def transitions(self, batch: Batch, posterior: Latent) -> Transitions:
         """L latents give L - 1 transitions, less those in which the state is still warming up."""

@@ -43,6 +43,7 @@ class Sac(ReplayAgent):
         self.learner = SacLearner(self.sac, settings.sac, backend, self.encoder.parameters())
         self.optimisers |= self.learner.optimisers
         self._policy = backend.capture(self.policy)
+        self._minibatches = backend.capture(self.minibatches)
         self._learn = backend.capture(self.learn)
 
     def initial_state(self, batch: int) -> Tensors:
@@ -67,17 +68,22 @@ class Sac(ReplayAgent):
     def update(self) -> Metrics | None:
         rows = self.settings.gradient_steps * self.settings.sac.batch
         steps = self.next_batch(rows, self.encoder.frames + self.settings.sac.n_step)
-        return None if steps is None else self._learn(steps)
+        if steps is None:
+            return None
+        for batch in self._minibatches(steps):
+            metrics = self._learn(batch)
+        return metrics
 
-    def learn(self, steps: Tensors) -> Metrics:
-        settings, autocast = self.settings, self.context.backend.autocast
+    def minibatches(self, steps: Tensors) -> list[Experience]:
+        settings = self.settings
         steps = steps | {"reward": self.reward_scale(steps["reward"])}
-        with autocast():
+        with self.context.backend.autocast():
             experience = Experience.sampled(
                 steps, self.encoder, settings.sac.discount, settings.shift
             )
-        for batch in experience.split(settings.gradient_steps):
-            with autocast():
-                transitions = batch.encode(self.encoder)
-            metrics = self.learner.update(transitions)
-        return metrics
+        return experience.split(settings.gradient_steps)
+
+    def learn(self, batch: Experience) -> Metrics:
+        with self.context.backend.autocast():
+            transitions = batch.encode(self.encoder)
+        return self.learner.update(transitions)

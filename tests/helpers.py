@@ -95,9 +95,9 @@ def shake(module, scale=0.1):
 
 
 def gradients(agent):
-    """Each optimiser's gradient from the latest update, as one vector."""
+    """Each optimiser's running mean of its gradients, as one vector."""
     return {
-        name: torch.cat([p.grad.flatten() for p in optimiser.parameters]).cpu()
+        name: torch.cat([mean.flatten() for mean in optimiser.means]).cpu()
         for name, optimiser in agent.optimisers.items()
     }
 

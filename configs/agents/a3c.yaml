@@ -9,7 +9,6 @@ rules:
       env.count: 8  # for each worker
       threads: 1  # likewise
       env.workers: 0
-      compile: false
       agent.adam.decay_steps: 1_000_000
   # Networks this small run slower in bf16.
   - when: {images: false}

@@ -3,9 +3,9 @@ rules:
   - set:
       agent.replay: {random_episodes: 1000, random_steps: 1000, steps_per_update: 16}
       agent.adam.decay_steps: 100_000
-  # Networks this small run slower in bf16, or on several threads.
+  # Networks this small run slower on several threads.
   - when: {images: false}
-    set: {threads: 1, precision: fp32}
+    set: {threads: 1}
   - when: {env: "dmc:*"}
     set: {agent.replay.steps_per_update: 32}
   # Episodes are a few moves long, and n-step returns would blame good moves for exploration.

@@ -61,6 +61,7 @@ rules:
     set: {agent.adam: {learning_rate: 1e-3, decay_steps: null}}
   - when: {agent: dqn}
     set:
+      precision: fp32
       agent:
         layers: [150, 100]
         duelling: false

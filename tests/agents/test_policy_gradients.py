@@ -90,15 +90,17 @@ def test_the_entropy_bonus_raises_the_entropy(spaces):
 def test_a_workers_gradient_is_cleared_between_rollouts():
     agent, found = make("a3c"), []
     for _ in range(2):
-        agent.backward(as_batch(make_episode(5, DISCRETE)))
-        found.append(gradients(agent)["policy"])
+        parts, _ = agent.backward(as_batch(make_episode(5, DISCRETE)))
+        found.append(torch.nn.utils.parameters_to_vector(parts))
     assert found[0].any()
     assert torch.equal(*found)
 
 
 def test_each_transition_is_in_exactly_one_rollout():
     agent, seen = make("a3c", "agent.rollout=4"), []
-    agent._backward = lambda steps: seen.extend(steps["reward"][1:, 0].tolist()) or {}
+    agent._backward = lambda steps: (
+        seen.extend(steps["reward"][1:, 0].tolist()) or agent.backward(steps)
+    )
     episode = make_episode(12, DISCRETE)
     for time in range(13):
         agent.observe(select(episode, slice(time, time + 1)))

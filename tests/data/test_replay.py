@@ -126,7 +126,7 @@ def test_replay_rebuilt_from_its_files_goes_on_like_the_original(
     for step in steps[:stop]:
         recorder.add(step)
     write_state(folder / "state", [files.state_dict(), recorder.state_dict()])
-    files.delete_outside(files.state_dict()["first"])
+    files.delete_before(files.state_dict()["first"])
     rebuilt, new_files, new_recorder = parts()
     for part, state in zip((new_files, new_recorder), read_state(folder / "state"), strict=True):
         part.load_state_dict(state)

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from helpers import BOTH, STATE, as_batch, join, make_agent, make_episode, mixed_batch, shake
@@ -148,3 +150,23 @@ def test_rewards_are_scaled_by_the_largest_seen():
     for rewards in ([-400.0, 1], [100.0]):
         scale.track(torch.tensor(rewards))
     assert scale(torch.tensor(100.0)) == 0.25
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(5, 2), (6, 2), (4, 3), (3, 1), (2, 3)])
+@pytest.mark.parametrize("outputs", [3, 9])
+@pytest.mark.parametrize("side", [1, 4])
+def test_upsampling_is_a_transposed_convolution(kernel, stride, outputs, side):
+    layer, images = Upsample(Layer(5, kernel, stride), outputs), torch.randn(2, side, side, 5)
+    expected = layer.map(images.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    torch.testing.assert_close(layer(images), expected)
+
+
+def test_weight_gradients_per_sequence_equal_those_per_step(monkeypatch):
+    found = []
+    for _ in range(2):
+        agent = make_agent()
+        shake(agent.components)
+        loss, *_ = agent.model.loss(mixed_batch(STATE))
+        found.append(agent.optimisers["model"].gradients(loss))
+        monkeypatch.setattr("worldmodel.models.world_model.unrolled", lambda *_: nullcontext())
+    torch.testing.assert_close(*found)

@@ -44,19 +44,19 @@ def test_graphs_learn_what_eager_code_learns(spaces):
         weights.append(
             (torch.nn.utils.parameters_to_vector(agent.components.parameters()) - start).detach()
         )
-    assert len(agent._learn.graphs) == 1
+    assert len(agent._update_model.graphs) == len(agent._update_sac.graphs) == 1
     assert agent.updates > 2 * WARM_UP_CALLS
     assert relative_error(weights[1], weights[0]) < 1e-3
 
 
-def test_the_tuned_path_agrees_with_plain_fp32():
+def test_the_tuned_path_agrees_with_plain_fp32(capsys):
     found = []
     for backend in (Backend(CUDA), Backend(CUDA, bf16=True, compiles=True)):
         agent = make_agent("agent.sac_updates=1", spaces=BOTH, backend=backend)
         shake(agent.components)
         agent.learn(mixed_batch(BOTH, CUDA))
         found.append(gradients(agent))
-    assert backend.compiles
+    assert "failed" not in capsys.readouterr().err
     for name, reference in found[0].items():
         assert relative_error(found[1][name], reference) < 0.05, name
 

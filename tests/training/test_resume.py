@@ -335,3 +335,10 @@ def test_a_real_process_goes_on_after_a_signal(tmp_path, number):
     for name in ("cut", "whole"):
         worldmodel.train(*words, logdir=tmp_path / name)
     assert_same_run(tmp_path / "cut", tmp_path / "whole")
+
+
+def test_episode_files_of_a_lost_future_are_deleted(copy):
+    (copy / "checkpoints/400").rename(copy / "elsewhere")
+    result = worldmodel.train(*DQN, "agent.epsilon={start: 0, end: 0}", steps=700, logdir=copy)
+    numbers = [int(path.name[:8]) for path in sorted(result.logdir.glob("episodes/*"))]
+    assert numbers == list(range(len(numbers)))

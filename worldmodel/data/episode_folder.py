@@ -23,6 +23,7 @@ class EpisodeFolder:
     def __init__(self, path: Path, spaces: Spaces) -> None:
         self.path, self._spaces = path, spaces
         self._written = 0
+        self._on_disk: deque[Path] = deque()
         self._waiting: dict[int, list[Steps]] = defaultdict(list)
         self._waiting_steps: dict[int, int] = defaultdict(int)
         # By lane, the number and length of each file that replay still draws on.
@@ -70,16 +71,22 @@ class EpisodeFolder:
             self._files[lane].append((number, length))
             self._steps[lane] += length
 
-    def delete_outside(self, first: int = 0) -> None:
-        """Delete the files before number `first`, and those of a future that was not saved."""
-        for path in self.path.glob(f"{'[0-9]' * 8}-*.npz"):
-            if not first <= int(path.name[:8]) < self._written:
-                path.unlink()
+    def rewind(self) -> None:
+        """Delete the files of a future that was not saved."""
+        self._on_disk = deque(sorted(self.path.glob(f"{'[0-9]' * 8}-*.npz")))
+        while self._on_disk and _number(self._on_disk[-1]) >= self._written:
+            self._on_disk.pop().unlink()
+
+    def delete_before(self, first: int) -> None:
+        while self._on_disk and _number(self._on_disk[0]) < first:
+            self._on_disk.popleft().unlink(missing_ok=True)
 
     def _write(self, lane: int) -> None:
         if waiting := self._waiting[lane]:
             length = self._waiting_steps[lane]
-            write_steps(self._file(self._written, length), concatenate(waiting))
+            path = self._file(self._written, length)
+            write_steps(path, concatenate(waiting))
+            self._on_disk.append(path)
             self._files[lane].append((self._written, length))
             self._written += 1
             waiting.clear()
@@ -87,3 +94,7 @@ class EpisodeFolder:
 
     def _file(self, number: int, length: int) -> Path:
         return self.path / f"{number:08d}-{length}.npz"
+
+
+def _number(path: Path) -> int:
+    return int(path.name[:8])

@@ -3,7 +3,7 @@
 import traceback
 from dataclasses import dataclass
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from worldmodel.errors import RunError, UserError
 # So that evaluating a task that never ends does not hang. `env.time_limit` replaces it.
 DEFAULT_TIME_LIMIT = 100_000
 MAX_FAILURES_IN_A_ROW = 3
+_FLAG: dict[bool, Any] = {False: np.False_, True: np.True_}  # quicker to stack than arrays
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
@@ -49,7 +50,7 @@ class Score:
     success: bool | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class Report:
     """What a step cost, and what it concluded."""
 
@@ -142,7 +143,7 @@ class Env:
         self._score = Score()
         self._ended = self._terminated = False
         self._extra_steps = self.settings.steps_past_termination
-        return self._blank | self._observe(report) | {"is_first": np.array(True)}
+        return self._blank | self._observe(report) | {"is_first": _FLAG[True]}
 
     def _advance(self, action: np.ndarray, report: Report) -> Steps:
         past_terminal = self._terminated
@@ -159,14 +160,13 @@ class Env:
         self._ended = self._extra_steps == 0 if self._terminated else timed_out
         if self._ended:
             report.score, self._failures = self._score, 0
-        return observation | {
-            "action": np.array(action, self._blank["action"].dtype),
-            "reward": np.array(reward, np.float32),
-            "is_first": np.array(False),
-            "is_last": np.array(self._ended),
-            "is_terminal": np.array(self._terminated and not past_terminal),
-            "is_past_terminal": np.array(past_terminal),
-        }
+        observation["action"] = np.array(action, self._blank["action"].dtype)
+        observation["reward"] = np.array(reward, np.float32)
+        observation["is_first"] = _FLAG[False]
+        observation["is_last"] = _FLAG[self._ended]
+        observation["is_terminal"] = _FLAG[self._terminated and not past_terminal]
+        observation["is_past_terminal"] = _FLAG[past_terminal]
+        return observation
 
     def _repeat(self, action: np.ndarray, report: Report) -> tuple[float, bool]:
         score, reward = self._score, 0.0
@@ -195,7 +195,8 @@ class Env:
         observation, wanted = self.simulator.observe(), self.settings.obs
         if wanted in ("state", "both") and "state" not in observation:
             raise UserError(f"{self.settings.name} has only images. Set env.obs=pixels.")
-        if "state" in observation and not np.isfinite(observation["state"]).all():
+        state = observation.get("state")
+        if state is not None and np.count_nonzero(np.isfinite(state)) < state.size:
             raise FloatingPointError("the observation holds NaN or infinity")
         if wanted in ("pixels", "both") and "image" not in observation:
             start = perf_counter()

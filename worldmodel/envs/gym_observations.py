@@ -43,6 +43,7 @@ class ObservationReader:
             else:
                 raise UserError(f"{name} is {leaf}, which has no fixed size. Wrap it into a Box.")
             self.notes.append(f"{name}, {type(leaf).__name__} {leaf.shape} {leaf.dtype}: {use}")
+        self._is_one_vector = self._vectors == [((), None)]
         if size > MAX_STATE_SIZE:
             raise UserError(
                 f"The state has {size:,} numbers, over the limit of {MAX_STATE_SIZE:,}. "
@@ -54,6 +55,8 @@ class ObservationReader:
         return [".".join(map(str, keys)) for keys, _ in self._vectors]
 
     def read(self, value: Any) -> Steps:
+        if self._is_one_vector:  # by far the commonest, and a step takes only microseconds
+            return {"state": np.array(value, np.float32).ravel()}
         observation = {}
         if self._images:
             images = [self._image(_at(value, keys), scale) for keys, scale in self._images]

@@ -6,7 +6,7 @@ several times faster on a CPU than the equivalent narrow convolution.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch.nn.functional as F
 from einops import rearrange
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from worldmodel.models.networks import Style
 
 _MAX_CROP = 2  # pixels; PlaNet's encoder sees 62 of 64
+_NARROW = 8  # fewer channels than this leave most of a vector register empty
 
 
 class Layer(NamedTuple):
@@ -48,7 +49,8 @@ class Upsample(nn.Module):
         super().__init__()
         channels, kernel, stride = layer
         self._patch = kernel if kernel == stride else None
-        self.map = (
+        self._stride = stride
+        self.map: Any = (
             nn.Linear(channels, outputs * kernel**2)
             if self._patch
             else nn.ConvTranspose2d(channels, outputs, kernel, stride)
@@ -57,7 +59,22 @@ class Upsample(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if size := self._patch:
             return rearrange(self.map(images), "n h w (y x c) -> n (h y) (w x) c", y=size, x=size)
-        return self.map(images.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        # The same transposed convolution, in whichever form a CPU is quick at.
+        weight, bias, stride = self.map.weight, self.map.bias, self._stride
+        _, outputs, kernel, _ = weight.shape
+        if images.shape[1] == 1:
+            patch = images.flatten(1) @ rearrange(weight, "c o y x -> c (y x o)")
+            return patch.view(-1, kernel, kernel, outputs) + bias.to(patch.dtype)
+        side = (images.shape[1] - 1) * stride + kernel
+        weight = F.pad(weight, (0, -kernel % stride) * 2)  # to a whole number of strides
+        block = stride if outputs < _NARROW else 1  # pixels that are computed as one, each way
+        weight = rearrange(weight, "c o (i y) (j x) -> c (y x o) i j", y=block, x=block)
+        blocks = F.conv_transpose2d(
+            images.permute(0, 3, 1, 2), weight, bias.repeat(block**2), stride // block
+        )
+        return rearrange(blocks, "n (y x c) h w -> n (h y) (w x) c", y=block, x=block)[
+            :, :side, :side
+        ]
 
 
 class ImageEncoder(nn.Module):

@@ -1,5 +1,7 @@
 """Reading and leaving the autocast that a caller may have turned on."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 
@@ -10,8 +12,13 @@ def compute_dtype(like: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
 
 
-def without_autocast(like: Tensor) -> torch.autocast:
-    return torch.autocast(_autocast_device(like), enabled=False)
+def without_autocast(like: Tensor) -> AbstractContextManager:
+    device = _autocast_device(like)
+    return (
+        torch.autocast(device, enabled=False)
+        if torch.is_autocast_enabled(device)
+        else nullcontext()
+    )
 
 
 def _autocast_device(like: Tensor) -> str:

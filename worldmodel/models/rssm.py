@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from worldmodel.models.distributions import action_vector
 from worldmodel.models.networks import Output, Style, mlp
+from worldmodel.models.unrolling import RecurrentLinear
 from worldmodel.settings import Settings
 
 
@@ -55,13 +56,13 @@ class Rssm(nn.Module):
         h, s, hidden = settings.deterministic, settings.stochastic, settings.hidden
         self.size = s + h
         self.action_input = nn.Linear(actions, hidden, bias=False)
-        self.state_input = nn.Linear(s, hidden)
+        self.state_input = RecurrentLinear(s, hidden)
         self.input_nonlinearity = style.nonlinearity(hidden)
-        self.input_gates = nn.Linear(hidden, 3 * h)
-        self.recurrent_gates = nn.Linear(h, 3 * h)
+        self.input_gates = RecurrentLinear(hidden, 3 * h)
+        self.recurrent_gates = RecurrentLinear(h, 3 * h)
         self.prior_network = mlp(h, [hidden], 2 * s, style)
         self.embedding_input = nn.Linear(embedding, hidden, bias=False)
-        self.posterior_input = nn.Linear(h, hidden)
+        self.posterior_input = RecurrentLinear(h, hidden)
         self.posterior_output = style.nonlinearity(hidden).append(Output(hidden, 2 * s))
 
     def initial(self, batch: int) -> tuple[Tensor, Tensor]:

@@ -8,8 +8,7 @@ from worldmodel.models.sac import Transitions
 
 class TransitionPool:
     """One model batch is a few sequences of near-identical neighbours. Mixing several batches
-    gives varied minibatches without encoding anything twice. All changes are in place, so that
-    a CUDA graph can capture them.
+    gives varied minibatches without encoding anything twice.
     """
 
     def __init__(self, batches: int) -> None:

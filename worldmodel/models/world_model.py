@@ -1,7 +1,5 @@
 """The world model: an RSSM between an encoder and three heads, and its loss."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -19,6 +17,7 @@ from worldmodel.models.observations import (
 from worldmodel.models.precision import without_autocast
 from worldmodel.models.rssm import Latent, Rssm, RssmSettings
 from worldmodel.models.scaling import RewardScale
+from worldmodel.models.unrolling import unrolled
 from worldmodel.settings import Settings
 
 Batch = dict[str, Tensor]
@@ -67,13 +66,6 @@ class WorldModel(nn.Module):
         self.decoder = Decoder(self.rssm.size, shapes, settings.decoder, settings)
         self.reward = RewardHead(self.rssm.size, settings)
         self.continuation = mlp(self.rssm.size, settings.heads, 1, settings)
-        self.compile_with(lambda function: function)
-
-    def compile_with(self, compiler: Callable[[Callable], Callable]) -> None:
-        """Compile the loss in three parts, so that compile time does not grow with the sequence."""
-        self._training_inputs = compiler(self._inputs)
-        self._training_step = compiler(self.rssm.observe)
-        self._training_losses = compiler(self._losses)
 
     def track(self, steps: Batch) -> None:
         """Take newly collected steps into the running statistics."""
@@ -92,14 +84,13 @@ class WorldModel(nn.Module):
 
     def observe(self, batch: Batch, noise: Tensor) -> Latent:
         """Posteriors (time, batch, ...) of standardised sequences, each from a blank state."""
-        actions, embeddings = self._training_inputs(batch)
-        learns = embeddings.requires_grad
-        # With gradients like every later state's, the first needs no graph of its own.
-        h, s = (state.requires_grad_(learns) for state in self.rssm.initial(noise.shape[1]))
-        latents = []
-        for inputs in zip(actions, embeddings, _resets(batch), noise, strict=True):
-            latents.append(self._training_step(h, s, *inputs))
-            h, s = latents[-1][:2]
+        actions, embeddings = self._inputs(batch)
+        length, count = noise.shape[:2]
+        (h, s), latents = self.rssm.initial(count), []
+        with unrolled(self.rssm, length, count):
+            for inputs in zip(actions, embeddings, _resets(batch), noise, strict=True):
+                latents.append(self.rssm.observe(h, s, *inputs))
+                h, s = latents[-1][:2]
         return Latent.stack(latents)
 
     def infer(self, batch: Batch) -> tuple[Batch, Latent]:
@@ -110,7 +101,7 @@ class WorldModel(nn.Module):
     def loss(self, batch: Batch) -> tuple[Tensor, Latent, dict[str, Tensor]]:
         """The weighted loss, the posteriors, and each unweighted term."""
         batch, posterior = self.infer(batch)
-        total, terms = self._training_losses(batch, posterior)
+        total, terms = self._losses(batch, posterior)
         if self.settings.overshooting > 1:
             overshooting = self._overshooting(batch, posterior)
             total = total + self.settings.weights.overshooting * overshooting

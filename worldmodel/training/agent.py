@@ -103,7 +103,8 @@ class Agent(ABC):
 
 
 def to_tensors(steps: Steps, device: torch.device | None = None) -> dict[str, Tensor]:
-    return {key: torch.as_tensor(value, device=device) for key, value in steps.items()}
+    tensors = {key: torch.from_numpy(value) for key, value in steps.items()}
+    return {key: value.to(device) for key, value in tensors.items()} if device else tensors
 
 
 def check_actions(actions: np.ndarray, env_step: int) -> None:

@@ -3,13 +3,12 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from sysconfig import get_path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,9 +20,10 @@ from worldmodel.envs import gl
 from worldmodel.errors import UserError
 from worldmodel.machine import keep_freed_memory, usable_cores
 from worldmodel.training.graphs import Graphed
+from worldmodel.training.programs import Program, compile_kernels, compile_library
 
 # Below this many steps, compiling takes longer than it saves.
-COMPILE_FROM_STEPS = 500_000
+COMPILE_FROM_STEPS = 100_000
 # The networks are small: further threads only wait for each other.
 MAX_DEFAULT_THREADS = 8
 
@@ -38,25 +38,13 @@ class Backend:
     def autocast(self) -> AbstractContextManager:
         return torch.autocast(self.device.type, torch.bfloat16) if self.bf16 else nullcontext()
 
-    def compile(self, function: Callable) -> Callable:
-        """Fuse a pure function of tensors, if this backend compiles."""
-        if not self.compiles:
-            return function
-        compiled = torch.compile(function, dynamic=False)
-
-        def run(*arguments: Any) -> Any:
-            if self.compiles:
-                try:
-                    return compiled(*arguments)
-                except torch._dynamo.exc.TorchDynamoException as error:
-                    self.compiles = False
-                    say(f"Compilation failed, so this runs eagerly: {str(error).splitlines()[0]}")
-            return function(*arguments)
-
-        return run
-
     def capture(self, function: Callable) -> Callable:
-        """Move a static-shape function's arguments to the device; on CUDA, replay it as a graph."""
+        """Run a function with static shapes on the device: compiled, and on CUDA as a graph.
+
+        It must not read a tensor's value, and may change nothing but tensors, in place.
+        """
+        if self.compiles:
+            function = self._compiled(function)
         if self.cuda_graphs:
             return Graphed(function, self.device)
         if self.device.type == "cpu":
@@ -64,6 +52,21 @@ class Backend:
         return lambda *arguments: function(
             *tree_map_only(Tensor, lambda tensor: tensor.to(self.device), arguments)
         )
+
+    @contextmanager
+    def uncompiled(self) -> Iterator[None]:
+        """For evaluation, which then rounds as it will when the checkpoint is loaded."""
+        compiles, self.compiles = self.compiles, False
+        try:
+            yield
+        finally:
+            self.compiles = compiles
+
+    def _compiled(self, function: Callable) -> Callable:
+        program = Program(
+            function, compile_library if self.device.type == "cpu" else compile_kernels
+        )
+        return lambda *arguments: (program if self.compiles else function)(*arguments)
 
     def synchronize(self) -> None:
         if self.device.type == "cuda":
@@ -88,8 +91,9 @@ def make_backend(config: Config, training: bool = True) -> Backend:
     keep_freed_memory()
     gl.load_triton_first()
     bf16 = is_fast_at_bf16(device) if config.precision == "auto" else config.precision == "bf16"
-    compiles = config.steps >= COMPILE_FROM_STEPS if config.compile == "auto" else config.compile
-    compiles = compiles and training
+    # On CUDA, graphs already remove the overhead that compiling is mostly for.
+    pays = config.steps >= COMPILE_FROM_STEPS and not cuda
+    compiles = training and (pays if config.compile == "auto" else config.compile)
     if compiles and (fault := compiler_fault(device)):
         say(f"{fault} Running eagerly, which is slower.")
         compiles = False

@@ -102,7 +102,10 @@ class Evaluator:
     ) -> tuple[Evaluation, Recording]:
         device = agent.context.backend.device
         recording = Recording(self._envs[0], film)
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            agent.context.backend.uncompiled(),
+        ):
             torch.manual_seed(self._seed)
             scores = self._play(agent, recording, between_steps)
         successes = [score.success for score in scores]

@@ -2,17 +2,18 @@
 
 import gc
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
 from weakref import WeakSet
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_map_only
 
 from worldmodel.console import say
+from worldmodel.training.arguments import put_together, take_apart
 
-# Real calls, made before capturing: they compile, pick kernels and create optimiser state.
+# Real calls, made before capturing: they compile and pick kernels.
 WARM_UP_CALLS = 3
 
 
@@ -27,24 +28,22 @@ class Graphed:
     def __init__(self, function: Callable, device: torch.device) -> None:
         self._function, self._device = function, device
         self._stream = torch.cuda.Stream(device)
-        self._calls: Counter[tuple] = Counter()
-        self.graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, list[Any], Any]] = {}
+        self._calls: Counter[Hashable] = Counter()
+        self.graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Any], Any]] = {}
         self._instances.add(self)
 
     def __call__(self, *arguments: Any) -> Any:
-        leaves, structure = tree_flatten(arguments)
-        # With the structure, so that a dict in another order is never copied to the wrong inputs.
-        key = (str(structure), *(x.shape if isinstance(x, Tensor) else x for x in leaves))
+        tensors: list[Tensor] = []
+        key = take_apart(arguments, tensors)
         if key not in self.graphs:
-            inputs = tree_map_only(Tensor, lambda leaf: leaf.to(self._device, copy=True), leaves)
-            arguments = tree_unflatten(inputs, structure)
+            inputs = [tensor.to(self._device, copy=True) for tensor in tensors]
+            arguments = put_together(key, iter(inputs))
             self._calls[key] += 1
             if self._calls[key] != WARM_UP_CALLS + 1 or not self._capture(key, inputs, arguments):
                 return self._run_eagerly(arguments)
         graph, inputs, outputs = self.graphs[key]
-        for static, leaf in zip(inputs, leaves, strict=True):
-            if isinstance(leaf, Tensor):
-                static.copy_(leaf, non_blocking=True)
+        for static, tensor in zip(inputs, tensors, strict=True):
+            static.copy_(tensor, non_blocking=True)
         graph.replay()
         return tree_map_only(Tensor, Tensor.clone, outputs)  # the next replay overwrites them
 
@@ -57,7 +56,7 @@ class Graphed:
         main.wait_stream(self._stream)
         return outputs
 
-    def _capture(self, key: tuple, inputs: list[Any], arguments: tuple) -> bool:
+    def _capture(self, key: Hashable, inputs: list[Any], arguments: tuple) -> bool:
         graph = torch.cuda.CUDAGraph()
         main = torch.cuda.current_stream(self._device)
         # Collecting an earlier agent's graphs in the middle of a capture would invalidate it.

@@ -35,7 +35,7 @@ class ModelLearner:
     def __init__(self, settings: ModelLearnerSettings, context: Context) -> None:
         spaces, self._backend = context.spaces, context.backend
         self.model = WorldModel(spaces.observations, spaces.action_size, settings.model)
-        self.model.to(self._backend.device).compile_with(self._backend.compile)
+        self.model.to(self._backend.device)
         self.optimiser = Optimiser(self.model.parameters(), settings.adam)
 
     def update(self, batch: Batch) -> tuple[Latent, dict[str, Tensor]]:

@@ -1,11 +1,11 @@
 """Fused Adam with gradient clipping, safe to capture in a CUDA graph."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
 from worldmodel.settings import Fraction, Settings
 
@@ -56,33 +56,28 @@ class Optimiser:
             self.learning_rate.fill_(share * self.settings.learning_rate)
 
     def minimise(self, loss: Tensor) -> None:
-        self.backward(loss)
-        self.step()
+        self.step(self.gradients(loss))
 
-    def backward(self, loss: Tensor) -> None:
-        for parameter in self.parameters:
-            parameter.grad = None
-        if trainable := self.trainable:
-            loss.backward(inputs=trainable)
-            if self.settings.max_gradient_norm is not None:
-                nn.utils.clip_grad_norm_(trainable, self.settings.max_gradient_norm)
+    def gradients(self, loss: Tensor) -> Sequence[Tensor]:
+        """Of the `trainable` parameters, clipped."""
+        if not (trainable := self.trainable):
+            return []
+        gradients = torch.autograd.grad(loss, trainable, materialize_grads=True)
+        if (limit := self.settings.max_gradient_norm) is None:
+            return gradients
+        norm = torch.stack(torch._foreach_norm(gradients)).norm()
+        return torch._foreach_mul(gradients, (limit / (norm + 1e-6)).clamp(max=1))
 
-    def step(self) -> None:
-        device = self.steps.device
-        rows = [
-            (weight, parameter.grad.to(device), mean, square)
-            for parameter, weight, mean, square in zip(
-                self.parameters, self.weights, self.means, self.squares, strict=True
-            )
-            if parameter.grad is not None
-        ]
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        columns = zip(self.parameters, self.weights, self.means, self.squares, strict=True)
+        rows = [row for parameter, *row in columns if parameter.requires_grad]
         if not rows:
             return
         self.steps += 1
-        weights, gradients, means, squares = zip(*rows, strict=True)
+        weights, means, squares = zip(*rows, strict=True)
         torch._fused_adam_(
             weights,
-            gradients,
+            [gradient.to(self.steps.device).contiguous() for gradient in gradients],
             means,
             squares,
             (),

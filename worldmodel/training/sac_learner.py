@@ -34,8 +34,6 @@ class SacLearner:
             "critic": Optimiser([*self._online, *encoder], adam),
             "actor": Optimiser(sac.actor.parameters(), adam),
         }
-        self._critic_loss = backend.compile(sac.critic_loss)
-        self._actor_loss = backend.compile(sac.actor_loss)
 
     def update(self, batch: Transitions) -> dict[str, Tensor]:
         noise = torch.randn(2, len(batch.valid), self._sac.actor.actions, device=batch.valid.device)
@@ -45,7 +43,7 @@ class SacLearner:
 
     def _update_critic(self, batch: Transitions, noise: Tensor) -> dict[str, Tensor]:
         with self._backend.autocast():
-            loss = self._critic_loss(batch, noise)
+            loss = self._sac.critic_loss(batch, noise)
         self.optimisers["critic"].minimise(loss)
         return {"sac/critic_loss": loss.detach()}
 
@@ -55,7 +53,7 @@ class SacLearner:
         _set_trainable(trainable, False)
         try:
             with self._backend.autocast():
-                loss, value, entropy = self._actor_loss(batch, noise)
+                loss, value, entropy = self._sac.actor_loss(batch, noise)
             self.optimisers["actor"].minimise(loss)
         finally:
             _set_trainable(trainable, True)

@@ -22,6 +22,9 @@ class Saver:
         self._first_files: list[int] = state["first_files"] if state else []
         self.env_step = loop.env_step if state else -1  # of the newest
         self._saved_at = monotonic()
+        assert loop.agent.context.episodes is not None
+        self._episodes = loop.agent.context.episodes
+        self._episodes.rewind()
 
     @property
     def newest(self) -> Path:
@@ -38,8 +41,7 @@ class Saver:
         loop, agent = self._loop, self._loop.agent
         if loop.env_step == self.env_step:
             return
-        episodes, keep = agent.context.episodes, self._config.checkpoint.keep
-        assert episodes is not None
+        episodes, keep = self._episodes, self._config.checkpoint.keep
         weights, state = agent.components.state_dict(), loop.state_dict()
         optimisers = [("Adam's state", tensor) for tensor in tree_leaves(state["optimisers"])]
         for name, tensor in [*weights.items(), *optimisers]:
@@ -62,7 +64,7 @@ class Saver:
         for step in self._run.saved_steps()[:-keep]:
             if step != best:
                 remove(self._run.checkpoint(step))
-        episodes.delete_outside(min(self._first_files))
+        episodes.delete_before(min(self._first_files))
 
     def best(self, evaluations: dict[int, float]) -> int | None:
         """The step of the checkpoint that scored most; of equals, the latest."""

@@ -3,7 +3,7 @@
 import fcntl
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -78,9 +78,9 @@ class SharedOptimiser(Optimiser):
         self._to, self._from = [*own.weights, *to], [*self.weights, *source]
         copy(self._to, self._from)
 
-    def step(self) -> None:
+    def step(self, gradients: Sequence[Tensor]) -> None:
         with self._lock():
-            super().step()
+            super().step(gradients)
             copy(self._to, self._from)
 
 

@@ -1,0 +1,107 @@
+"""A whole update or action as one call into compiled code."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from worldmodel.console import say
+from worldmodel.files import atomic
+from worldmodel.training.arguments import put_together, take_apart
+from worldmodel.training.recording import Record, record
+
+Compiled = Callable[[list[Tensor]], list[Tensor]]
+
+# torch's own random numbers, so that compiled and eager code make the same draws.
+_OPTIONS = {"fallback_random": True}
+
+
+class Program:
+    """Compiles a function for each outline of its arguments, or says why not and runs it eagerly.
+
+    Even the first call runs the compiled code, so that a resumed run rounds as the first did.
+    """
+
+    def __init__(
+        self, function: Callable, compiler: Callable[[Record, list[Tensor]], Compiled]
+    ) -> None:
+        self._function, self._compiler = function, compiler
+        self.compiled: dict[Hashable, tuple[Compiled, list[Tensor], Hashable] | None] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        inputs: list[Tensor] = []
+        outline = take_apart(arguments, inputs)
+        inputs = [tensor.contiguous() for tensor in inputs]
+        try:
+            entry = self.compiled[outline]
+        except KeyError:
+            entry = self.compiled[outline] = self._compile(outline, inputs)
+        if entry is None:
+            return self._function(*arguments)
+        run, state, result = entry
+        return put_together(result, iter(run(inputs + state)))
+
+    def _compile(self, outline: Hashable, inputs: list[Tensor]) -> Any:
+        results = []
+
+        def flat(tensors: list[Tensor]) -> list[Tensor]:
+            outputs: list[Tensor] = []
+            results.append(
+                take_apart(self._function(*put_together(outline, iter(tensors))), outputs)
+            )
+            return outputs
+
+        examples = [tensor.clone() for tensor in inputs]
+        try:
+            recorded = record(flat, examples)
+            with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+                return (
+                    self._compiler(recorded, examples + recorded.state),
+                    recorded.state,
+                    results[0],
+                )
+        except Exception as error:  # if the fault is the function's own, it is raised again
+            say(f"Compilation failed, so this runs eagerly: {error!r:.300}")
+            return None
+
+
+def compile_kernels(recorded: Record, examples: list[Tensor]) -> Compiled:
+    """Fused kernels that Python launches, which suits a CUDA graph. torch caches them."""
+    from torch import _inductor
+
+    compiled = _inductor.compile(recorded.graph, list(examples), dict(_OPTIONS))
+    return lambda tensors: compiled(*tensors)
+
+
+def compile_library(recorded: Record, examples: list[Tensor]) -> Compiled:
+    """A library with no Python left in it. Loading a cached one does not import the compiler."""
+    machine = (torch.__version__, torch.cpu.get_capabilities(), torch.get_num_threads())
+    layout = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in examples]
+    name = hashlib.sha256(repr((machine, _OPTIONS, layout, recorded.graph.code)).encode())
+    path = cache_folder() / f"{name.hexdigest()[:32]}.pt2"
+    if not path.exists():
+        with FileLock(path.with_suffix(".lock")):  # of runs that start together, one compiles
+            if not path.exists():
+                _build_library(recorded, examples, path)
+    return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).run
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "worldmodel"
+
+
+def _build_library(recorded: Record, examples: list[Tensor], path: Path) -> None:
+    from torch import _inductor
+
+    say(f"Compiling {len(recorded.graph.graph.nodes):,} operations, once, into {path.parent}")
+    exported = torch.export.export(recorded.graph, tuple(examples))
+    with atomic(path) as partial, partial.open("w+b") as file:
+        _inductor.aoti_compile_and_package(
+            exported, package_path=file, inductor_configs=dict(_OPTIONS)
+        )

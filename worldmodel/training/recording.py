@@ -1,0 +1,120 @@
+"""A function of tensors as one flat graph, with its backward pass and its optimiser's step."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+aten = torch.ops.aten
+
+
+class Record(NamedTuple):
+    """The graph takes the function's inputs, then its `state`: all else that it reads or writes."""
+
+    graph: fx.GraphModule
+    state: list[Tensor]
+
+
+def record(function: Callable[[list[Tensor]], list[Tensor]], inputs: list[Tensor]) -> Record:
+    """Run the function once, and undo what it did.
+
+    `make_fx` would do, but takes seconds at every start, even when nothing needs compiling.
+    """
+    recorder = _Recorder(inputs)
+    with torch.random.fork_rng(
+        [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    ):
+        try:
+            with recorder:
+                outputs = function(inputs)
+        finally:
+            recorder.undo()
+    recorder.graph.output(tuple(map(recorder.node, outputs)))
+    return Record(fx.GraphModule({}, recorder.graph), recorder.state)
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, inputs: list[Tensor]) -> None:
+        super().__init__()
+        self.graph = fx.Graph()
+        self.state: list[Tensor] = []
+        self._last_input: fx.Node | None = None
+        self._nodes = WeakIdKeyDictionary({tensor: self._new_input() for tensor in inputs})
+        self._state_nodes: dict[tuple, fx.Node] = {}
+        self._unchanged: set[int] = set()  # the addresses of the state's storages
+        self._originals: list[tuple[torch.UntypedStorage, torch.UntypedStorage]] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operation would import it
+
+    def __torch_dispatch__(
+        self, operation: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if operation is aten._fused_adam_.tensor_lr:
+            with self:
+                return _adam(*args, **kwargs)
+        if operation is aten._local_scalar_dense.default:
+            raise RuntimeError("it reads a tensor's value in Python")
+        node = self.graph.call_function(
+            operation, *fx.node.map_aggregate((args, kwargs), self.node)
+        )
+        if operation._schema.is_mutable:
+            for declared, value in zip(operation._schema.arguments, args, strict=False):
+                if declared.alias_info and declared.alias_info.is_write:
+                    fx.node.map_aggregate(value, self._keep_original)
+        result = operation(*args, **kwargs)
+        if isinstance(result, Tensor):
+            self._nodes[result] = node
+        elif isinstance(result, Sequence):
+            for index, part in enumerate(result):
+                if part is not None:
+                    self._nodes[part] = self.graph.call_function(operator.getitem, (node, index))
+        return result
+
+    def node(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        if value not in self._nodes:
+            # A parameter and the optimiser's view of it must be one input.
+            place = (value.data_ptr(), value.shape, value.dtype)
+            if place not in self._state_nodes:
+                self._state_nodes[place] = self._new_input()
+                self.state.append(value)
+                self._unchanged.add(value.untyped_storage().data_ptr())
+            self._nodes[value] = self._state_nodes[place]
+        return self._nodes[value]
+
+    def undo(self) -> None:
+        for storage, original in reversed(self._originals):
+            storage.copy_(original)
+        self.state = [tensor.detach() for tensor in self.state]
+
+    def _new_input(self) -> fx.Node:
+        last = self._last_input
+        with self.graph.inserting_after(last) if last else self.graph.inserting_before():
+            self._last_input = self.graph.placeholder(f"input_{len(self.graph.nodes)}")
+        return self._last_input
+
+    def _keep_original(self, tensor: Any) -> None:
+        storage = tensor.untyped_storage()
+        if storage.data_ptr() in self._unchanged:
+            self._unchanged.remove(storage.data_ptr())
+            self._originals.append((storage, storage.clone()))
+
+
+def _adam(
+    *tensors: list[Tensor], lr: Tensor, beta1: float, beta2: float, eps: float, **_rest: Any
+) -> None:
+    """The fused kernel, which the compiler cannot look into, in operations that it can fuse."""
+    *columns, _, (steps, *_others) = tensors
+    rate, correction = lr / (1 - beta1**steps), (1 - beta2**steps).rsqrt()
+    for weight, gradient, mean, square in zip(*columns, strict=True):
+        mean.copy_(beta1 * mean + (1 - beta1) * gradient)
+        square.copy_(beta2 * square + (1 - beta2) * gradient * gradient)
+        weight.sub_(rate * mean / (square.sqrt() * correction + eps))
