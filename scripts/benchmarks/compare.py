@@ -16,7 +16,7 @@ from time import perf_counter
 
 HERE = Path(__file__).resolve().parent
 # What worldmodel sets for itself.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "GLIBC_TUNABLES": "glibc.malloc.mxfast=0"}
 SB3_TUNINGS = ["tuned", "tuned bf16", "tuned compiled", "tuned bf16 compiled"]
 SEEDS = (0, 1, 2)
 CORES = len(os.sched_getaffinity(0))

@@ -47,7 +47,7 @@ def build(algorithm: Any, env: Any, policy: dict[str, Any], **settings: Any) -> 
         if "bf16" in OPTIONS:
             network.forward = in_bf16(network.forward)  # type: ignore[method-assign]
         if "compiled" in OPTIONS:
-            network.compile()
+            network.compile(dynamic=False)
     return model
 
 

@@ -12,20 +12,21 @@ class OpenEpisodes:
         self.lengths = np.zeros(lanes, np.int64)
         self._lanes = np.arange(lanes)
         self._fields = {
-            key: np.zeros((1, lanes, *blank.shape), blank.dtype)  # (time, lane, ...)
+            key: np.zeros((lanes, *blank.shape), blank.dtype)  # (time * lanes, ...)
             for key, blank in spaces.blank_step().items()
         }
 
     def add(self, batch: Steps) -> None:
         self.lengths[batch["is_first"]] = 0
-        self._make_room(self.lengths.max() + 1)
+        self._make_room(max(self.lengths.tolist()) + 1)
+        rows = self.lengths * len(self._lanes) + self._lanes
         for key, field in self._fields.items():
-            field[self.lengths, self._lanes] = batch[key]
+            field[rows] = batch[key]
         self.lengths += 1
 
     def steps(self, lane: int, start: int = 0) -> Steps:
-        end = self.lengths[lane]
-        return {key: field[start:end, lane].copy() for key, field in self._fields.items()}
+        rows = self._rows(lane, start)
+        return {key: field[rows].copy() for key, field in self._fields.items()}
 
     def take(self, lane: int) -> Steps:
         """Hand over the lane's steps so far."""
@@ -47,10 +48,14 @@ class OpenEpisodes:
             self.lengths[lane] = length = len(episode["reward"])
             self._make_room(length)
             for key, field in self._fields.items():
-                field[:length, lane] = episode[key]
+                field[self._rows(lane, 0)] = episode[key]
+
+    def _rows(self, lane: int, start: int) -> slice:
+        lanes = len(self._lanes)
+        return slice(start * lanes + lane, self.lengths[lane] * lanes, lanes)
 
     def _make_room(self, length: int) -> None:
-        if length > (room := len(self._fields["reward"])):
+        if (needed := length * len(self._lanes)) > (room := len(self._fields["reward"])):
             for key, old in self._fields.items():
-                self._fields[key] = np.zeros((2 * length, *old.shape[1:]), old.dtype)
+                self._fields[key] = np.zeros((2 * needed, *old.shape[1:]), old.dtype)
                 self._fields[key][:room] = old

@@ -26,6 +26,7 @@ class EnvBatch:
         seeds = [Seeds(seed, TRAINING_STREAM, copy, count) for copy in range(count)]
         first = Env(settings, seeds[0])
         self.spaces, self.simulator = first.spaces, first.simulator
+        self._action_type = self.spaces.blank_action().dtype
         self.workers = _count_workers(first)
         first.restart(seeds[0])
 
@@ -43,6 +44,7 @@ class EnvBatch:
         return self.step(np.array([self.spaces.blank_action()] * self.count))
 
     def step(self, actions: np.ndarray) -> tuple[Steps, list[Report]]:
+        actions = actions.astype(self._action_type)  # a copy too, as they are kept
         steps, reports = zip(*self._ask(Env.step, actions), strict=True)
         for copy, report in enumerate(reports):
             if report.started is not None:

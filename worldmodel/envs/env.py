@@ -152,7 +152,7 @@ class Env:
             self._extra_steps -= 1
         else:
             reward, timed_out = self._repeat(action, report)
-        observation = self._observe(report)
+        observation: dict[str, Any] = self._observe(report)
         for key, value in observation.items():
             if value.shape != self._blank[key].shape:
                 raise ValueError(f"the {key} changed its shape to {value.shape}")
@@ -160,8 +160,8 @@ class Env:
         self._ended = self._extra_steps == 0 if self._terminated else timed_out
         if self._ended:
             report.score, self._failures = self._score, 0
-        observation["action"] = np.array(action, self._blank["action"].dtype)
-        observation["reward"] = np.array(reward, np.float32)
+        observation["action"] = action
+        observation["reward"] = np.float32(reward)
         observation["is_first"] = _FLAG[False]
         observation["is_last"] = _FLAG[self._ended]
         observation["is_terminal"] = _FLAG[self._terminated and not past_terminal]
@@ -193,12 +193,14 @@ class Env:
 
     def _observe(self, report: Report) -> Steps:
         observation, wanted = self.simulator.observe(), self.settings.obs
-        if wanted in ("state", "both") and "state" not in observation:
-            raise UserError(f"{self.settings.name} has only images. Set env.obs=pixels.")
         state = observation.get("state")
         if state is not None and np.count_nonzero(np.isfinite(state)) < state.size:
             raise FloatingPointError("the observation holds NaN or infinity")
-        if wanted in ("pixels", "both") and "image" not in observation:
+        if wanted is None:
+            return observation
+        if wanted != "pixels" and state is None:
+            raise UserError(f"{self.settings.name} has only images. Set env.obs=pixels.")
+        if wanted != "state" and "image" not in observation:
             start = perf_counter()
             observation["image"] = self.simulator.render(self.settings.image_size)
             report.rendering_seconds += perf_counter() - start

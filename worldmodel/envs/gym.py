@@ -58,7 +58,9 @@ class Gym:
         if self._physics and _diverged(self._physics):
             raise FloatingPointError("the MuJoCo simulation became unstable")
         success = bool(info["is_success"]) if "is_success" in info else None
-        return Outcome(np.asarray(reward, float).item(), bool(terminated), bool(truncated), success)
+        if not isinstance(reward, float):  # a whole number, or an array of one
+            reward = np.asarray(reward, float).item()
+        return Outcome(float(reward), bool(terminated), bool(truncated), success)
 
     def observe(self) -> dict[str, np.ndarray]:
         return self._reader.read(self._observation)

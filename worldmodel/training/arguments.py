@@ -12,7 +12,7 @@ from torch import Size, Tensor
 def take_apart(value: Any, tensors: list[Tensor]) -> Hashable:
     """Append the tensors to `tensors`. Equal outlines mean equal shapes, order and constants."""
     if isinstance(value, Tensor):
-        tensors.append(value)
+        tensors.append(value.contiguous())
         return value.shape
     if isinstance(value, dict):
         return dict, tuple(value), *[take_apart(item, tensors) for item in value.values()]

@@ -37,7 +37,6 @@ class Program:
     def __call__(self, *arguments: Any) -> Any:
         inputs: list[Tensor] = []
         outline = take_apart(arguments, inputs)
-        inputs = [tensor.contiguous() for tensor in inputs]
         try:
             entry = self.compiled[outline]
         except KeyError:
@@ -89,7 +88,7 @@ def compile_library(recorded: Record, examples: list[Tensor]) -> Compiled:
         with FileLock(path.with_suffix(".lock")):  # of runs that start together, one compiles
             if not path.exists():
                 _build_library(recorded, examples, path)
-    return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).run
+    return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).boxed_run
 
 
 def cache_folder() -> Path:

@@ -1,5 +1,6 @@
 """A function of tensors as one flat graph, with its backward pass and its optimiser's step."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -113,7 +114,9 @@ def _adam(
 ) -> None:
     """The fused kernel, which the compiler cannot look into, in operations that it can fuse."""
     *columns, _, (steps, *_others) = tensors
-    rate, correction = lr / (1 - beta1**steps), (1 - beta2**steps).rsqrt()
+    # Written with exp, which the compiler computes once; a power it would repeat for each weight.
+    rate = lr / (1 - (steps * math.log(beta1)).exp())
+    correction = (1 - (steps * math.log(beta2)).exp()).rsqrt()
     for weight, gradient, mean, square in zip(*columns, strict=True):
         mean.copy_(beta1 * mean + (1 - beta1) * gradient)
         square.copy_(beta2 * square + (1 - beta2) * gradient * gradient)
