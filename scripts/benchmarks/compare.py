@@ -4,6 +4,7 @@ make peers && .venv/bin/python scripts/benchmarks/compare.py [ROW ...]
 """
 
 import argparse
+import math
 import os
 import re
 import subprocess
@@ -13,10 +14,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from time import perf_counter
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
 # What worldmodel sets for itself.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "GLIBC_TUNABLES": "glibc.malloc.mxfast=0"}
+ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    "GLIBC_TUNABLES": "glibc.malloc.mxfast=0",
+}
 SB3_TUNINGS = ["tuned", "tuned bf16", "tuned compiled", "tuned bf16 compiled"]
 SEEDS = (0, 1, 2)
 CORES = len(os.sched_getaffinity(0))
@@ -187,19 +193,22 @@ def ours_until(goal: float, words: str, variables: dict[str, str], one_core: boo
 
 
 def until(goal: float, command: list[str], variables: dict[str, str], one_core: bool) -> float:
-    """The seconds until it reports this return. Infinite if it ends first."""
+    """The seconds until it reports this return; infinite if it never does. On one core it is
+    stopped there. Otherwise it goes on, to show where it ends.
+    """
     pin = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))] if one_core else []
-    start, pipe = perf_counter(), subprocess.PIPE
-    with subprocess.Popen(
-        pin + command, env=os.environ | variables, stdout=pipe, stderr=subprocess.STDOUT, text=True
-    ) as process:
+    start, reached, curve = perf_counter(), math.inf, []
+    options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(pin + command, env=os.environ | variables, **options) as process:
         for line in process.stdout or ():
-            found = re.search(r"Evaluation at step ([\d,]+): return ([-\d.]+)", line)
-            if found and float(found[2]) >= goal:
-                process.kill()
-                print(f"    ({found[0]} after {perf_counter() - start:.0f} s)", flush=True)
-                return perf_counter() - start
-    return float("inf")
+            if found := re.search(r"Evaluation at step [\d,]+: return ([-\d.]+)", line):
+                curve.append(round(float(found[1])))
+                if float(found[1]) >= goal:
+                    reached = min(reached, perf_counter() - start)
+                    if one_core:
+                        process.kill()
+    print(f"    ({reached:.0f} s of {perf_counter() - start:.0f}; returns {curve})", flush=True)
+    return reached
 
 
 ROWS = {
