@@ -77,12 +77,12 @@ class Bench:
         return self._time(lambda: self._collect(50)) / 50
 
     def sample(self) -> float:
-        self._fill()
+        self._fill(with_files=False)
         settings = self._agent.settings
         return self._time(lambda: self._agent.replay.sample(settings.batch, settings.length))
 
     def checkpoint(self) -> float:
-        self._fill()
+        self._fill(with_files=True)
         saver = Saver(self._setup.config, self._run, self._loop)
 
         def save() -> None:
@@ -97,14 +97,15 @@ class Bench:
         for _ in range(decisions):
             self._agent.observe(envs.step(envs.spaces.random_actions(envs.count, rng))[0])
 
-    def _fill(self) -> None:
+    def _fill(self, with_files: bool) -> None:
         """Replay and the episode folder as after `steps` steps, from copies of one episode."""
         self._collect(1000)
         episodes, replay = self._agent.context.episodes, self._agent.replay
         _, episode = next(episodes.read())
         while len(replay) < self._setup.config.steps // self._setup.config.env.action_repeat:
             replay.append(0, episode)
-            episodes.add(0, episode, replay.size(0))
+            if with_files:
+                episodes.add(0, episode, replay.size(0))
 
     def _time(self, function: Callable[[], Any]) -> float:
         """The median, after the calls that compile and capture."""

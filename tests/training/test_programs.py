@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 import torch
 from helpers import (
@@ -74,6 +76,18 @@ def test_what_cannot_be_recorded_says_so_once_and_runs_eagerly_once(capsys):
     program = Program(lambda x: x * calls.add_(1).item(), interpret)
     assert [program(torch.ones(())) for _ in range(2)] == [1, 2]
     assert capsys.readouterr().err.count("Compilation failed") == 1
+
+
+def test_ctrl_c_while_compiling_is_no_reason_to_go_on_eagerly(tmp_path, monkeypatch, capsys):
+    def interrupted(*_):
+        signal.raise_signal(signal.SIGINT)
+        raise RuntimeError("g++ was interrupted")
+
+    monkeypatch.setattr(backend, "compile_library", interrupted)
+    monkeypatch.setattr(backend, "compiler_fault", lambda _: None)
+    with pytest.raises(KeyboardInterrupt):
+        worldmodel.train("preset=debug", "device=cpu", "compile=true", logdir=tmp_path)
+    assert "failed" not in capsys.readouterr().err
 
 
 @needs_compiler

@@ -89,7 +89,8 @@ def _default_logdir(config: Config, user: Flat) -> str:
     """The same for the same experiment, so that repeating a command continues its run."""
     shown = {"agent.name", "env.name", "seed"}
     others = {k: v for k, v in user.items() if k not in {"steps", *shown, *MACHINE_KEYS}}
-    name = f"{config.agent['name']}-{config.env.name}-seed{config.seed}"
+    task = "restored" if config.init.checkpoint and "env.name" not in user else config.env.name
+    name = f"{config.agent['name']}-{task}-seed{config.seed}"
     if others:
         name += (
             "-"

@@ -15,6 +15,7 @@ from worldmodel.console import say
 from worldmodel.files import atomic
 from worldmodel.training.arguments import put_together, take_apart
 from worldmodel.training.recording import Record, record
+from worldmodel.training.stopping import Stop
 
 Compiled = Callable[[list[Tensor]], list[Tensor]]
 
@@ -66,6 +67,8 @@ class Program:
                     results[0],
                 )
         except Exception as error:  # if the fault is the function's own, it is raised again
+            if Stop.current:
+                Stop.current.check()  # Ctrl-C reaches the C++ compiler too, which is no failure
             say(f"Compilation failed, so this runs eagerly: {error!r:.300}")
             return None
 

@@ -1,6 +1,5 @@
 """`init.*`: starting a new run from some of a checkpoint's tensors, and freezing some of those."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -191,7 +190,9 @@ def _table(outcomes: dict[str, str]) -> list[str]:
     for component, rows in groups.items():
         commonest = max(rows, key=lambda outcome: (outcome.startswith(_LOADED), len(rows[outcome])))
         for outcome, names in rows.items():
-            layers = "" if outcome == commonest else f" ({', '.join(Counter(map(_layer, names)))})"
+            layers = (
+                "" if outcome == commonest else f" ({', '.join(dict.fromkeys(map(_layer, names)))})"
+            )
             lines.append(f"  {component:<14}{len(names):>7}  {outcome}{layers}")
     return lines
 

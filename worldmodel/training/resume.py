@@ -18,11 +18,7 @@ def resumed_settings(run: RunFolder, checkpoint: Checkpoint, user: Flat) -> Flat
     require_named(saved, user, "agent", "env")
     settings = saved | user
     # At once: another agent would only complain of this one's settings.
-    names = {key: settings.get(key) for key in ("agent.name", "env.name")}
-    _refuse(
-        run,
-        {k: (checkpoint.settings[k], v) for k, v in names.items() if checkpoint.settings[k] != v},
-    )
+    _refuse(run, _differences(checkpoint.settings, settings, ["agent.name", "env.name"]))
     return settings
 
 
@@ -33,11 +29,15 @@ def check_changes(
     old, new = checkpoint.settings, flatten(config.model_dump(mode="json"))
     # A setting that the checkpoint's version did not have is no change, but an argument is.
     keys = [key for key in old | new if key in old or is_under(key, ["env.kwargs"])]
-    changes = {key: (old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)}
+    changes = _differences(old, new, keys)
     sizes = [f"agent.{key}" for keys in agent_class.architecture.values() for key in keys]
     fixed = [key for key in changes if is_under(key, [*_FIXED, *sizes]) and key not in _FREE]
     _refuse(run, {key: changes[key] for key in fixed})
     return [f"{key}: {a} -> {b}" for key, (a, b) in changes.items() if key != "logdir"]
+
+
+def _differences(old: Flat, new: Flat, keys: list[str]) -> dict[str, tuple]:
+    return {key: (old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)}
 
 
 def _refuse(run: RunFolder, changes: dict[str, tuple]) -> None:

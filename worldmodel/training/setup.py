@@ -32,14 +32,7 @@ class Setup:
 
 
 def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: ExitStack) -> Setup:
-    restore = None
-    if resumed:
-        user = resumed_settings(run, resumed, user)
-    elif (init := check(user).init).checkpoint is not None:
-        restore = Restore(init)
-        user = restore.task_settings(user) | user
-    if not resumed and (folder := check(user).data.episodes) is not None:
-        user = recording_settings(Path(folder).expanduser()) | user
+    user, restore = (resumed_settings(run, resumed, user), None) if resumed else _inherit(user)
     preset = choose_preset(check(user))
 
     def configure(spaces: Spaces | None = None) -> Config:
@@ -88,7 +81,8 @@ def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exit
             record = "\n  ".join([f"Resuming from step {resumed.env_step:,}", *changes])
         else:
             notes.append(
-                f"This run is finished, at step {resumed.env_step:,}. To go on, raise steps."
+                f"This run is finished, at step {resumed.env_step:,}. "
+                "Raise steps to go on, or choose another logdir to start again."
             )
         load_weights(agent, resumed)
         episodes.load_state_dict(resumed.training["episodes"])
@@ -111,19 +105,27 @@ def check_spaces(trained_on: Spaces, found: Spaces) -> None:
         raise UserError(f"The agent was trained on {trained_on}, but this task has {found}.")
 
 
+def _inherit(user: Flat) -> tuple[Flat, Restore | None]:
+    """For a new run: the user's settings over those that its checkpoint and episodes bring."""
+    chosen, restore = check(user), None
+    if chosen.init.checkpoint is not None:
+        restore = Restore(chosen.init)
+        user = restore.task_settings(user) | user
+    if chosen.data.episodes is not None:
+        user = recording_settings(Path(chosen.data.episodes).expanduser()) | user
+    return user, restore
+
+
 def _open_simulators(
     config: Config, cleanup: ExitStack
 ) -> tuple[EnvBatch | None, Evaluator | None]:
     if config.env.name == NO_SIMULATOR:
         return None, None
-    envs = (
-        cleanup.enter_context(closing(EnvBatch(config.env, config.seed)))
-        if config.collects
-        else None
-    )
-    return envs, cleanup.enter_context(
-        closing(Evaluator(config.env, config.eval.episodes, config.seed))
-    )
+    envs = None
+    if config.collects:
+        envs = cleanup.enter_context(closing(EnvBatch(config.env, config.seed)))
+    evaluator = Evaluator(config.env, config.eval.episodes, config.seed)
+    return envs, cleanup.enter_context(closing(evaluator))
 
 
 def _open_dataset(

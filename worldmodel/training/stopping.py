@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
-from typing import NoReturn
+from typing import ClassVar, NoReturn
 
 # A compiler or a stuck simulator may not reach such a point for minutes.
 PATIENCE_SECONDS = 5.0
@@ -20,6 +20,8 @@ class Stopped(BaseException):
 
 class Stop:
     """The first signal is noted, for `check` to raise. A later one raises wherever it lands."""
+
+    current: ClassVar["Stop | None"] = None  # the one that is listening
 
     def __init__(self) -> None:
         self.signal: int | None = None
@@ -50,9 +52,11 @@ class Stop:
         on_main_thread = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
         previous = {number: signal.signal(number, handle) for number in numbers}
+        Stop.current = self
         try:
             yield
         finally:
+            Stop.current = None
             repeat.cancel()
             for number, handler in previous.items():
                 signal.signal(number, handler)
