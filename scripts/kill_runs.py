@@ -31,6 +31,8 @@ RUNS = [
 ]
 SIGNALS = [signal.SIGKILL] * 8 + [signal.SIGTERM, signal.SIGINT]
 SHARE_IN_START_UP = 0.1
+# About as many as it takes to get through a run; more would all land in its final video.
+KILLS_PER_RUN = 9
 
 
 def start(run: str, folder: Path) -> subprocess.Popen:
@@ -56,7 +58,7 @@ def run_whole(run: str, folder: Path) -> tuple[float, float]:
     wait_for_training(process)
     started = time.monotonic()
     process.communicate()
-    return started - began, time.monotonic() - started
+    return started - began, read_metrics(folder / "metrics.jsonl")[-2]["time"]
 
 
 def run_with_kills(
@@ -110,7 +112,8 @@ def main() -> None:
             whole, cut = Path(root, f"whole-{RUNS.index(run)}"), Path(root, f"cut-{number}")
             if run not in seconds:
                 seconds[run] = run_whole(run, whole)
-            sent = run_with_kills(run, cut, seconds[run], options.kills - kills.total(), rng)
+            limit = min(KILLS_PER_RUN, options.kills - kills.total())
+            sent = run_with_kills(run, cut, seconds[run], limit, rng)
             kills.update(sent)
             identical = is_identical(whole, cut)
             different += not identical
