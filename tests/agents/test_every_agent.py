@@ -88,7 +88,10 @@ def test_frames_are_stacked_alike_when_acting_and_learning(name):
 @pytest.mark.parametrize("agent", AGENTS[1:])
 def test_it_learns(tmp_path, agent, discrete, no_media):
     fast = "agent.adam.learning_rate=1e-2"
-    replay = ["steps=900", "agent.replay.steps_per_update=4"]
+    replay = [
+        "steps=1500",
+        "agent.replay={steps_per_update: 4, random_episodes: 100, random_steps: 300}",
+    ]
     words = {
         "planet_cem": [*replay, fast, "agent={batch: 16, planner: {candidates: 32, elites: 4}}"],
         "sac": [*replay, "agent.sac.learning_rate=1e-2"],
