@@ -130,6 +130,8 @@ def test_frozen_parts_stay_bit_identical_across_a_resume(tmp_path, agent, frozen
     after = weights_of(worldmodel.train(*words, logdir=tmp_path / "cut", steps=240).logdir)
     torch.testing.assert_close(after, weights_of(tmp_path / "whole"), atol=0, rtol=0)
     held = {name for name in before if frozen == "*" or name.startswith(tuple(frozen.split(",")))}
+    if agent in ("reinforce", "a3c"):  # their heads read the standardised state directly
+        held |= {name for name in before if name.startswith("encoder.statistics.")}
     assert set(worldmodel.inspect(tmp_path / "cut")["frozen"]) == held
     assert all(torch.equal(before[name], after[name]) for name in held)
     moved = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
