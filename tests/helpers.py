@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from worldmodel.config.layers import resolve
 from worldmodel.config.parsing import parse
-from worldmodel.data.steps import Spaces, stack
+from worldmodel.data.steps import Spaces, concatenate, stack
 from worldmodel.runs.checkpoints import load_checkpoint
 from worldmodel.runs.metrics import read_metrics
 from worldmodel.training.agent import Context, agent_class_and_settings
@@ -54,7 +54,7 @@ def make_episode(length, spaces=STATE, terminal=False, past=0, seed=0):
 
 
 def join(*episodes):
-    return {key: np.concatenate([episode[key] for episode in episodes]) for key in episodes[0]}
+    return concatenate(episodes)
 
 
 def as_batch(*sequences, device=CPU):

@@ -53,7 +53,6 @@ class Monitor:
         self._log = MetricsLog(session.run.metrics, loop.env_step, state["rows"])
         cleanup.enter_context(closing(self._log))
         self._logged_at, self._wandb_id = state["logged_at"], state["wandb_id"]
-        self._evaluated_at = max(self._log.evaluations, default=0)
         self._wandb = WandbLogger(config, session.run.path, self._wandb_id)
         cleanup.push(lambda kind, *_: self._wandb.close(failed=kind is not None))
 
@@ -98,6 +97,10 @@ class Monitor:
             state |= {"logged_at": self._logged_at, "wandb_id": self._wandb_id}
             self.saver.save(state, self._log.evaluations)
 
+    @property
+    def _evaluated_at(self) -> int:
+        return next(reversed(self._log.evaluations), 0)
+
     def _evaluate(self, with_media: bool) -> Evaluation | None:
         session, loop, start = self._session, self._loop, perf_counter()
         if session.evaluator is None:
@@ -123,7 +126,6 @@ class Monitor:
             row["eval/success_rate"] = result.success_rate
         is_best = result.mean_return >= max(self._log.evaluations.values(), default=-math.inf)
         self._write(row)
-        self._evaluated_at = self._loop.env_step
         if is_best:
             self.save()
 
