@@ -33,7 +33,7 @@ class PlanetCem(ReplayAgent):
         super().__init__(settings, context)
         spaces, backend = context.spaces, context.backend
         self.learner = ModelLearner(settings, context)
-        self.model = self.learner.model
+        self.model = self.world_model = self.learner.model
         self.planner = Planner(self.model, spaces.action_size, spaces.discrete, settings.planner)
         self.components.update(dict(self.model.named_children()))
         self.optimisers["model"] = self.learner.optimiser
@@ -72,6 +72,3 @@ class PlanetCem(ReplayAgent):
     def update(self) -> Metrics | None:
         batch = self.next_batch(self.settings.batch, self.settings.length)
         return None if batch is None else self._learn(batch)[1]
-
-    def predict(self, steps: Steps, context: int) -> Steps:
-        return self.learner.predict(steps, context)

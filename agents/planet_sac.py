@@ -67,7 +67,7 @@ class PlanetSac(ReplayAgent):
         super().__init__(settings, context)
         spaces, backend = context.spaces, context.backend
         self.model_learner = ModelLearner(settings, context)
-        self.model = self.model_learner.model
+        self.model = self.world_model = self.model_learner.model
         self.sac = SoftActorCritic(
             self.model.rssm.size, spaces.action_size, spaces.discrete, settings.sac
         ).to(backend.device)
@@ -144,9 +144,6 @@ class PlanetSac(ReplayAgent):
             return imagine(
                 self.model, self.sac.actor, self.settings.sac, start, valid[rows], wanted.steps
             )
-
-    def predict(self, steps: Steps, context: int) -> Steps:
-        return self.model_learner.predict(steps, context)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"pool": self.pool.state_dict()}

@@ -127,6 +127,14 @@ class Troubled(Counter):
         return super().step(action)
 
 
+class Slow(Counter):
+    """Takes 5 ms a step, so that a run lasts as long on any machine."""
+
+    def step(self, action):
+        time.sleep(0.005)
+        return super().step(action)
+
+
 SPACES = {
     "box": spaces.Box(-1, 1, (2,)),
     "scalar": spaces.Box(-5, 1e6, (), np.float64),
@@ -147,5 +155,5 @@ SPACES = {
     "table": spaces.Box(0, 1, (10, 10)),
 }
 
-for toy in (Counter, Recall, Cameras, Shaped, Troubled):
+for toy in (Counter, Recall, Cameras, Shaped, Troubled, Slow):
     gymnasium.register(f"{toy.__name__}-v0", toy, max_episode_steps=10)

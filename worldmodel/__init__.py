@@ -1,4 +1,4 @@
-"""Model-based reinforcement learning: `train`, `evaluate`, `load` and `inspect`."""
+"""Model-based reinforcement learning, from `train` and `load` to `sweep` and `report`."""
 
 from importlib import import_module
 from pathlib import Path
@@ -7,11 +7,24 @@ from typing import TYPE_CHECKING, Any
 from worldmodel.errors import RunError, UserError
 
 if TYPE_CHECKING:
+    from worldmodel.experiments.dreaming import dream
+    from worldmodel.experiments.reporting import report
+    from worldmodel.experiments.sweeping import sweep
     from worldmodel.runs.inspection import inspect
     from worldmodel.training.saved import evaluate, load
     from worldmodel.training.trainer import train
 
-__all__ = ["RunError", "UserError", "evaluate", "inspect", "load", "train"]
+__all__ = [
+    "RunError",
+    "UserError",
+    "dream",
+    "evaluate",
+    "inspect",
+    "load",
+    "report",
+    "sweep",
+    "train",
+]
 
 # In a checkout, agents/ and configs/ lie beside this package; in a wheel, inside it.
 _package = Path(__file__).parent
@@ -23,6 +36,9 @@ _MODULES = {
     "evaluate": "training.saved",
     "load": "training.saved",
     "inspect": "runs.inspection",
+    "dream": "experiments.dreaming",
+    "sweep": "experiments.sweeping",
+    "report": "experiments.reporting",
 }
 
 

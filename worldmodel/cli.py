@@ -39,8 +39,7 @@ def train(
     check(user)  # before torch is imported, so that a typo is answered at once
     result = worldmodel.train(user)
     print(f"Final {result.evaluation or 'weights'} at step {result.env_step:,}")
-    for kind, path in result.files.items():
-        print(f"  {kind}: {path}")
+    _list_files(result.files)
 
 
 @app.command("eval", context_settings=_TAKES_SETTINGS)
@@ -58,6 +57,56 @@ def evaluate(
             path, *settings or [], episodes=episodes, seed=seed, video=video
         )
     print(json.dumps(result.as_dict()) if as_json else f"Mean {result}")
+
+
+@app.command(context_settings=_TAKES_SETTINGS)
+def dream(
+    path: Annotated[Path, typer.Argument(metavar="RUN_OR_CHECKPOINT")],
+    settings: Annotated[list[str] | None, typer.Argument(metavar="[key=value ...]")] = None,
+    out: Annotated[Path | None, typer.Option(help="Default: media/dream-STEP in the run.")] = None,
+    context: Annotated[int, typer.Option(help="Decisions that the model observes first.")] = 5,
+    horizon: Annotated[int, typer.Option(help="Decisions that it then predicts.")] = 45,
+    episodes: Annotated[int, typer.Option(help="Episodes to measure its errors on.")] = 5,
+) -> None:
+    """Show what a world model predicts from actions alone, beside what happened."""
+    result = worldmodel.dream(
+        path, *settings or [], out=out, context=context, horizon=horizon, episodes=episodes
+    )
+    print(result.errors)
+    _list_files(result.files)
+
+
+@app.command(context_settings=_TAKES_SETTINGS)
+def sweep(
+    settings: Annotated[list[str], typer.Argument(metavar="FILE.yaml [key=value ...]")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check and list runs.")] = False,
+) -> None:
+    """Train every combination in a grid, here or on Slurm. The same command finishes the rest.
+
+    For example: worldmodel sweep 'grid.agent=[planet_sac,sac]' 'grid.seed=[0,1,2]' logdir=runs/two
+    """
+    result = worldmodel.sweep(*settings, dry_run=dry_run)
+    print(result)
+    if result.failures:
+        raise typer.Exit(1)
+
+
+@app.command()
+def report(
+    paths: Annotated[list[Path], typer.Argument(metavar="RUN_OR_FOLDER...")],
+    out: Annotated[Path, typer.Option(help="The folder to write to.")],
+    steps: Annotated[
+        float | None, typer.Option(help="Compare at this step. Default: each run's last.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(help="A setting that runs may differ in and be averaged.")
+    ] = None,
+) -> None:
+    """Compare runs: one HTML page, PNG and PDF figures, and CSV and LaTeX tables."""
+    result = worldmodel.report(*paths, out=out, steps=steps, ignore=ignore or ())
+    for note in result.notes:
+        say(note)
+    print(result)
 
 
 @app.command()
@@ -79,6 +128,11 @@ def doctor() -> None:
 
     for finding in examine():
         print(finding)
+
+
+def _list_files(files: dict[str, Path]) -> None:
+    for kind, path in files.items():
+        print(f"  {kind}: {path}")
 
 
 def main(arguments: list[str] | None = None) -> None:

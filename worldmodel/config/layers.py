@@ -3,6 +3,7 @@
 A shipped layer is a list of rules. A rule's `set` applies when all of its `when` match the run.
 """
 
+import os
 from fnmatch import fnmatchcase
 from functools import cache
 from importlib import resources
@@ -61,6 +62,18 @@ def agent_class_path(name: Any) -> str:
     if str(name) not in agents:
         raise unknown("agent", str(name), agents)
     return agents[name]["class"]
+
+
+def shipped_sweep(name: str | os.PathLike[str]) -> Path:
+    """A bare name that is no file here stands for one in configs/sweeps."""
+    path = Path(name)
+    if path.is_file() or path.suffix or len(path.parts) != 1:
+        return path
+    files = {file.stem: file for file in (_CONFIGS / "sweeps").glob("*.yaml")}
+    del files["wandb"]  # which is in W&B's format
+    if path.name not in files:
+        raise unknown("sweep", path.name, files)
+    return files[path.name]
 
 
 def _matches(fact: object, wanted: object) -> bool:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import yaml
 from omegaconf import OmegaConf
@@ -33,13 +33,17 @@ def parse(sources: Iterable[Source]) -> Flat:
     from_files: Flat = {}
     direct: Flat = {}
     for source in sources:
-        if isinstance(source, Mapping):
-            direct |= flatten(source)
-        elif isinstance(source, str) and "=" in source and not os.path.isfile(source):  # noqa: PTH113
-            direct |= _parse_word(source)
-        else:
+        if is_file_name(source):
             from_files |= read_settings(Path(source))
+        else:
+            direct |= flatten(source) if isinstance(source, Mapping) else _parse_word(str(source))
     return from_files | direct
+
+
+def is_file_name(source: Source) -> TypeGuard[str | os.PathLike[str]]:
+    if isinstance(source, str):
+        return "=" not in source or os.path.isfile(source)  # noqa: PTH113
+    return not isinstance(source, Mapping)
 
 
 def read_yaml(path: Path) -> Any:

@@ -29,6 +29,7 @@ S = TypeVar("S", bound=Settings)
 class EnvSettings(Settings):
     name: str = "dmc:cartpole-swingup"
     obs: Literal["state", "pixels", "both"] | None = None
+    hide: tuple[str, ...] = ()
     action_repeat: PositiveInt = 1
     time_limit: PositiveInt | None = None
     image_size: Annotated[int, Field(ge=8, le=1024)] = 64

@@ -49,7 +49,12 @@ class DmControl:
         self._low = np.where(spec.minimum < -_UNLIMITED, -1.0, spec.minimum)
         self._high = np.where(spec.maximum > _UNLIMITED, 1.0, spec.maximum)
         self.action_size = len(self._low)
-        self.state_parts = list(self._env.observation_spec())
+        parts = list(self._env.observation_spec())
+        if strangers := set(settings.hide) - set(parts):
+            raise unknown("observation in env.hide", min(strangers), parts)
+        self.state_parts = [part for part in parts if part not in settings.hide]
+        if not self.state_parts:
+            raise UserError("env.hide leaves nothing to observe.")
         self.notes = [f"state: {', '.join(self.state_parts)}"]
         self.seconds_per_step = self._env.control_timestep()
         camera = 0 if settings.camera is None and physics.model.ncam else settings.camera
@@ -69,7 +74,7 @@ class DmControl:
         return Outcome(float(result.reward), terminated, result.last() and not terminated)
 
     def observe(self) -> dict[str, np.ndarray]:
-        parts = list(self._observation.values())
+        parts = [self._observation[part] for part in self.state_parts]
         return {"state": np.concatenate(parts, axis=None, dtype=np.float32)}
 
     def render(self, size: int) -> np.ndarray:

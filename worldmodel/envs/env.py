@@ -68,6 +68,8 @@ def make_simulator(settings: EnvSettings) -> Simulator:
         from worldmodel.envs.dmc import DmControl
 
         return DmControl(name, settings)
+    if settings.hide:
+        raise UserError("env.hide is for dm_control. Wrap a Gymnasium environment instead.")
     if family == "gym":
         from worldmodel.envs.gym import Gym
 

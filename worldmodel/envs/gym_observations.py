@@ -43,6 +43,8 @@ class ObservationReader:
             else:
                 raise UserError(f"{name} is {leaf}, which has no fixed size. Wrap it into a Box.")
             self.notes.append(f"{name}, {type(leaf).__name__} {leaf.shape} {leaf.dtype}: {use}")
+        shapes = {"image": (image_size, image_size, channels), "state": (size,)}
+        self.shapes = {key: shape for key, shape in shapes.items() if shape[-1]}
         self._is_one_vector = self._vectors == [((), None)]
         if size > MAX_STATE_SIZE:
             raise UserError(

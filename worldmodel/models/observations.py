@@ -1,9 +1,12 @@
 """The encoder and decoder, for an image, a state vector or both."""
 
+import math
 from collections.abc import Mapping
+from functools import reduce
 from typing import Annotated
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
@@ -20,6 +23,7 @@ class EncoderSettings(Settings):
     state: tuple[PositiveInt, ...] = (128,)
     image: Layers = (Layer(16, 8, 4), Layer(32, 3, 2), Layer(64, 3, 2))
     image_bits: Annotated[int, Field(ge=1, le=8)] = 8
+    image_shrink: PositiveInt = 1
 
 
 class DecoderSettings(Settings):
@@ -34,6 +38,11 @@ class Encoder(nn.Module):
     def __init__(self, shapes: Shapes, settings: EncoderSettings, style: Style) -> None:
         super().__init__()
         self._bin_width = 2 ** (8 - settings.image_bits)
+        self._shrink, self.shapes = settings.image_shrink, dict(shapes)  # as the networks see them
+        if image := shapes.get("image"):
+            self._side = image[0]
+            self.shapes["image"] = (*[math.ceil(self._side / self._shrink)] * 2, image[2])
+        shapes = self.shapes
         self.statistics = nn.ModuleDict({key: Standardiser(shape) for key, shape in shapes.items()})
         self.size = 0
         if "image" in shapes:
@@ -44,17 +53,22 @@ class Encoder(nn.Module):
             self.size += (*shapes["state"], *settings.state)[-1]
 
     def track(self, steps: Mapping[str, Tensor]) -> None:
-        for key in self.statistics:
-            self.standardiser(key).track(steps[key])
+        for key, value in self._coarsen(steps).items():
+            self.standardiser(key).track(value)
 
     def standardiser(self, key: str) -> Standardiser:
         return getattr(self.statistics, key)
 
     def standardise(self, steps: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        observations = {key: steps[key] for key in self.statistics}
-        if "image" in observations and (width := self._bin_width) > 1:
-            observations["image"] = observations["image"] // width * width + width // 2
-        return {key: self.statistics[key](value) for key, value in observations.items()}
+        return {key: self.statistics[key](value) for key, value in self._coarsen(steps).items()}
+
+    def invert(self, standardised: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Back to the task's units and size."""
+        values = {key: self.standardiser(key).invert(value) for key, value in standardised.items()}
+        if "image" in values:
+            blocks = torch.arange(self._side, device=values["image"].device) // self._shrink
+            values["image"] = values["image"].index_select(-2, blocks).index_select(-3, blocks)
+        return values
 
     def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
         parts = []
@@ -63,6 +77,14 @@ class Encoder(nn.Module):
         if "state" in observations:
             parts.append(self.state(observations["state"]))
         return torch.cat(parts, -1)
+
+    def _coarsen(self, steps: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        observations = {key: steps[key] for key in self.statistics}
+        if (image := observations.get("image")) is not None:
+            if (width := self._bin_width) > 1:
+                image = image // width * width + width // 2
+            observations["image"] = _block_means(image, self._shrink)
+        return observations
 
 
 class Decoder(nn.Module):
@@ -86,3 +108,13 @@ class Decoder(nn.Module):
         return {
             key: getattr(self, key)(rows).unflatten(0, features.shape[:-1]) for key in self._shapes
         }
+
+
+def _block_means(images: Tensor, size: int) -> Tensor:
+    """Of (..., side, side, channels), padded with black to a whole number of blocks."""
+    if size == 1:
+        return images
+    if padding := -images.shape[-2] % size:
+        images = F.pad(images, (0, 0, 0, padding, 0, padding))
+    rows = reduce(torch.add, (images[..., y::size, :, :].float() for y in range(size)))
+    return reduce(torch.add, (rows[..., x::size, :] for x in range(size))) / size**2

@@ -63,7 +63,7 @@ class WorldModel(nn.Module):
         self.settings = settings
         self.encoder = Encoder(shapes, settings.encoder, settings)
         self.rssm = Rssm(self.encoder.size, actions, settings.rssm, settings)
-        self.decoder = Decoder(self.rssm.size, shapes, settings.decoder, settings)
+        self.decoder = Decoder(self.rssm.size, self.encoder.shapes, settings.decoder, settings)
         self.reward = RewardHead(self.rssm.size, settings)
         self.continuation = mlp(self.rssm.size, settings.heads, 1, settings)
 
@@ -110,23 +110,6 @@ class WorldModel(nn.Module):
 
     def continuation_probability(self, features: Tensor) -> Tensor:
         return self.continuation(features).squeeze(-1).sigmoid()
-
-    @torch.no_grad()
-    def predict(self, steps: Batch, context: int) -> dict[str, Tensor]:
-        """Observations in the task's units: reconstructed for `context` steps, then open-loop."""
-        length, batch = steps["reward"].shape
-        h, s = self.rssm.initial(batch)
-        features = []
-        for time in range(length):
-            step = {key: value[time] for key, value in steps.items()}
-            if time < context:
-                latent = self.filter(h, s, step, torch.zeros_like(s))
-            else:
-                latent = self.rssm.imagine(h, s, step["action"], torch.zeros_like(s))
-            h, s = latent[:2]
-            features.append(latent.features())
-        decoded = self.decoder(torch.stack(features))
-        return {key: self.encoder.standardiser(key).invert(value) for key, value in decoded.items()}
 
     def _inputs(self, steps: Batch) -> tuple[Tensor, Tensor]:
         return self.rssm.project(steps["action"], self.encoder(steps))

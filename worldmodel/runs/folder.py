@@ -31,7 +31,7 @@ class RunFolder:
     @staticmethod
     def of(user: Flat) -> "RunFolder":
         config = check(user)
-        return RunFolder(Path(config.logdir or _default_logdir(config, user)).expanduser())
+        return RunFolder(Path(config.logdir or f"runs/{run_name(user)}").expanduser())
 
     def checkpoint(self, env_step: int) -> Path:
         return self.checkpoints / str(env_step)
@@ -85,17 +85,13 @@ class RunFolder:
             print(text, file=file)
 
 
-def _default_logdir(config: Config, user: Flat) -> str:
+def run_name(user: Flat) -> str:
     """The same for the same experiment, so that repeating a command continues its run."""
-    shown = {"agent.name", "env.name", "seed"}
+    config, shown = check(user), {"agent.name", "env.name", "seed"}
     others = {k: v for k, v in user.items() if k not in {"steps", *shown, *MACHINE_KEYS}}
     task = "restored" if config.init.checkpoint and "env.name" not in user else config.env.name
     name = f"{config.agent['name']}-{task}-seed{config.seed}"
     if others:
-        name += (
-            "-"
-            + hashlib.sha256(json.dumps(others, sort_keys=True, default=str).encode()).hexdigest()[
-                :8
-            ]
-        )
-    return "runs/" + re.sub(r"[^\w.-]", "-", name)
+        text = json.dumps(others, sort_keys=True, default=str)
+        name += f"-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    return re.sub(r"[^\w.-]", "-", name)

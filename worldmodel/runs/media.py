@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 VIDEO_SUFFIXES = (".gif", ".mp4")
-_MAX_PLOTTED_DIMENSIONS = 12
+_MAX_PLOTTED_DIMENSIONS = 24
+_STRIP_FRAMES = 10
 
 
 def check_video_path(path: Path) -> None:
@@ -51,32 +52,45 @@ def write_video(path: Path, frames: Sequence[np.ndarray], seconds_per_frame: flo
 
 def write_image_prediction(path: Path, truth: np.ndarray, prediction: np.ndarray) -> Path:
     """A video of truth, prediction and their difference, left to right."""
-    prediction = prediction.clip(0, 255)
-    panels = np.concatenate([truth, prediction, (prediction - truth + 255) / 2], axis=2)
-    if panels.shape[-1] != 3:  # grey, or several cameras: one row per channel
-        panels = np.concatenate(np.moveaxis(panels, -1, 0), axis=1)[..., None].repeat(3, -1)
+    panels = np.concatenate(_panels(truth, prediction), axis=2)
     zoom = max(1, 128 // truth.shape[1])
-    return write_video(path, list(panels.astype(np.uint8).repeat(zoom, 1).repeat(zoom, 2)), 0.1)
+    return write_video(path, list(panels.repeat(zoom, 1).repeat(zoom, 2)), 0.1)
+
+
+def write_film_strip(path: Path, truth: np.ndarray, prediction: np.ndarray, context: int) -> Path:
+    """The last observed frame, then open-loop ones at even distances."""
+    observed = min(context, len(truth)) - 1
+    times = np.unique(np.linspace(observed, len(truth) - 1, _STRIP_FRAMES).round().astype(int))
+    rows = [np.concatenate(frames, axis=1) for frames in _panels(truth[times], prediction[times])]
+    height, width = len(rows[0]), truth.shape[2]
+    figure = new_figure(1 + len(times), 0.5 + 3 * height / width)
+    axes = figure.add_subplot()
+    axes.imshow(np.concatenate(rows), interpolation="nearest")
+    steps = [f"+{time - observed}" if time > observed else "observed" for time in times]
+    axes.set_xticks((np.arange(len(times)) + 0.5) * width, steps)
+    axes.set_yticks((np.arange(3) + 0.5) * height, ["truth", "model", "difference"])
+    axes.tick_params(length=0)
+    return save_figure(figure, path)
 
 
 def write_state_prediction(
     path: Path, truth: np.ndarray, prediction: np.ndarray, context: int
 ) -> Path:
     shown = min(truth.shape[1], _MAX_PLOTTED_DIMENSIONS)
-    columns = min(shown, 3)
+    columns = min(shown, 4)
     rows = -(-shown // columns)
-    figure = _figure(3.2 * columns, 2 * rows)
+    figure = new_figure(3.2 * columns, 2 * rows)
     for index in range(shown):
         axes = figure.add_subplot(rows, columns, index + 1, title=f"state[{index}]")
         axes.plot(truth[:, index], color="black", label="truth")
         axes.plot(prediction[:, index], label="prediction")
         axes.axvspan(0, context - 1, color="0.9", label="observed")
     figure.axes[0].legend(fontsize="small")
-    return _save(figure, path)
+    return save_figure(figure, path)
 
 
 def write_learning_curve(path: Path, rows: Sequence[dict[str, Any]], title: str) -> Path:
-    figure = _figure(7, 4)
+    figure = new_figure(7, 4)
     axes = figure.add_subplot(xlabel="environment steps", ylabel="return")
     axes.set_title(title, parse_math=False)
     for key, form, label in (
@@ -88,16 +102,26 @@ def write_learning_curve(path: Path, rows: Sequence[dict[str, Any]], title: str)
             [row["env_step"] for row in points], [row[key] for row in points], form, label=label
         )
     axes.legend()
-    return _save(figure, path)
+    return save_figure(figure, path)
 
 
-def _figure(width: float, height: float) -> "Figure":
+def new_figure(width: float, height: float) -> "Figure":
     from matplotlib.figure import Figure
 
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _save(figure: "Figure", path: Path) -> Path:
+def save_figure(figure: "Figure", path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)
     return path
+
+
+def _panels(truth: np.ndarray, prediction: np.ndarray) -> list[np.ndarray]:
+    """RGB frames of the truth, the prediction, and their difference around mid-grey."""
+    prediction = prediction.astype(np.float32)
+    panels = [truth, prediction, (prediction - truth + 255) / 2]
+    if truth.shape[-1] != 3:  # grey, or several cameras: one row per channel
+        rows = (np.concatenate(np.moveaxis(panel, -1, 0), axis=1) for panel in panels)
+        panels = [row[..., None].repeat(3, -1) for row in rows]
+    return [panel.astype(np.uint8) for panel in panels]

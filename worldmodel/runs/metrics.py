@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,29 @@ from typing import Any
 from worldmodel.errors import UserError
 
 Row = dict[str, Any]
+_TAIL_BYTES = 4096
 
 
 def read_metrics(path: Path) -> list[Row]:
     return [row for row, _ in _rows(path)]
 
 
+def read_evaluations(path: Path) -> list[Row]:
+    """Quick on a file of many short episodes, as the other lines are not parsed."""
+    return [row for row, _ in _rows(path, b'"eval/return"')]
+
+
 def evaluation_returns(path: Path) -> dict[int, float]:
-    return {row["env_step"]: row["eval/return"] for row, _ in _rows(path) if "eval/return" in row}
+    return {row["env_step"]: row["eval/return"] for row in read_evaluations(path)}
+
+
+def latest_step(path: Path) -> int:
+    """How far a run has come, from the end of a file that it may be writing."""
+    if not path.exists():
+        return 0
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        return max(map(int, re.findall(rb'"env_step": (\d+),', file.read())), default=0)
 
 
 class MetricsLog:
@@ -56,7 +72,7 @@ class MetricsLog:
             self.evaluations[row["env_step"]] = row["eval/return"]
 
 
-def _rows(path: Path) -> Iterator[tuple[Row, int]]:
+def _rows(path: Path, containing: bytes = b"") -> Iterator[tuple[Row, int]]:
     """Each row, with the offset of its end. A crash may have left the file's tail unwritten."""
     if not path.exists():
         return
@@ -67,7 +83,7 @@ def _rows(path: Path) -> Iterator[tuple[Row, int]]:
             if not line.endswith(b"\n") or b"\0" in line:
                 return
             try:
-                if line.strip():
+                if containing in line and line.strip():
                     yield json.loads(line), end
             except ValueError:
                 raise UserError(

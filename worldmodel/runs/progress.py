@@ -15,6 +15,7 @@ _SECONDS_BETWEEN_REDRAWS = 0.25
 class Progress:
     def __init__(self, total: int) -> None:
         self.latest_return: float | None = None
+        self.remark = ""
         self._total = total
         columns = (progress.BarColumn(bar_width=24), progress.TextColumn("{task.description}"))
         # Redrawn from the loop: a drawing thread would compete with it for the interpreter.
@@ -41,7 +42,7 @@ class Progress:
         self._shown_at = monotonic()
         self._bar.update(self._task, completed=env_step)
         task = self._bar.tasks[0]
-        parts = [f"step {env_step:,}/{self._total:,}"]
+        parts = [*filter(None, [self.remark]), f"step {env_step:,}/{self._total:,}"]
         if self.latest_return is not None:
             parts.append(f"return {self.latest_return:.1f}")
         if task.speed and task.time_remaining is not None:

@@ -17,6 +17,7 @@ from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.data.steps import Spaces, Steps
 from worldmodel.errors import RunError, UserError
 from worldmodel.models.freezing import freeze
+from worldmodel.models.world_model import WorldModel
 from worldmodel.settings import Settings
 from worldmodel.training.backend import Backend
 from worldmodel.training.optimiser import Optimiser
@@ -52,6 +53,7 @@ class Agent(ABC):
     workers = 1
     locks = False
     learns_from_files: ClassVar[bool] = False  # whether it uses `context.dataset`
+    world_model: WorldModel | None = None  # what `dream` and the predictions in media/ show
 
     def __init__(self, settings: Any, context: Context) -> None:
         self.settings = settings
@@ -77,10 +79,6 @@ class Agent(ABC):
     @abstractmethod
     def update(self) -> Metrics | None:
         """Do one update if one is due, and return its metrics. Called until it returns None."""
-
-    def predict(self, steps: Steps, context: int) -> Steps:
-        """An episode's observations as foreseen from its first `context` steps, given a model."""
-        return {}
 
     def start(self) -> None:  # noqa: B027
         """Called before a new run's first step, once `init.*` has been applied."""

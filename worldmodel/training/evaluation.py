@@ -100,14 +100,14 @@ class Evaluator:
     def run(
         self, agent: Agent, film: bool = False, between_steps: Callable[[], None] = lambda: None
     ) -> tuple[Evaluation, Recording]:
-        device = agent.context.backend.device
         recording = Recording(self._envs[0], film)
-        with (
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
-            agent.context.backend.uncompiled(),
-        ):
-            torch.manual_seed(self._seed)
-            scores = self._play(agent, recording, between_steps)
+
+        def watch(episode: int, step: Steps) -> None:
+            between_steps()
+            if episode == 0:
+                recording.add(step)
+
+        scores = self._play(agent, watch)
         successes = [score.success for score in scores]
         reported = any(success is not None for success in successes)
         return Evaluation(
@@ -116,13 +116,32 @@ class Evaluator:
             fmean(map(bool, successes)) if reported else None,
         ), recording
 
+    def episodes(self, agent: Agent) -> list[Steps]:
+        """The episodes that `run` scores, whole."""
+        played: dict[int, list[Steps]] = {}
+
+        def watch(episode: int, step: Steps) -> None:
+            if step["is_first"]:  # which may replace an episode that failed
+                played[episode] = []
+            played[episode].append(step)
+
+        self._play(agent, watch)
+        return [stack(played.pop(episode)) for episode in range(self._episodes)]
+
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _play(
-        self, agent: Agent, recording: Recording, between_steps: Callable[[], None]
-    ) -> list[Score]:
+    def _play(self, agent: Agent, watch: Callable[[int, Steps], None]) -> list[Score]:
+        backend = agent.context.backend
+        with (
+            torch.random.fork_rng([backend.device] if backend.device.type == "cuda" else []),
+            backend.uncompiled(),
+        ):
+            torch.manual_seed(self._seed)
+            return self._step_until_scored(agent, watch)
+
+    def _step_until_scored(self, agent: Agent, watch: Callable[[int, Steps], None]) -> list[Score]:
         copies = len(self._envs)
         for env, seeds in zip(self._envs, self._seeds, strict=True):
             env.restart(seeds)
@@ -132,13 +151,11 @@ class Evaluator:
         steps = [self.spaces.blank_step()] * copies
         actions, state = stack(steps)["action"], agent.initial_state(copies)
         while len(scores) < self._episodes:
-            between_steps()
             for copy, episode in enumerate(playing):
                 if episode >= self._episodes:
                     continue
                 steps[copy], report = self._envs[copy].step(actions[copy])
-                if episode == 0:
-                    recording.add(steps[copy])
+                watch(episode, steps[copy])
                 if report.failure:
                     say(f"An evaluation episode failed and is replaced: {report.failure}")
                 if report.score:

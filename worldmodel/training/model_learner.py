@@ -5,11 +5,10 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from worldmodel.data.steps import Steps
 from worldmodel.models.rssm import Latent
 from worldmodel.models.world_model import Batch, WorldModel, WorldModelSettings
 from worldmodel.settings import Settings
-from worldmodel.training.agent import Context, to_tensors
+from worldmodel.training.agent import Context
 from worldmodel.training.optimiser import AdamSettings, Optimiser
 from worldmodel.training.replay_agent import ReplaySettings
 
@@ -46,10 +45,3 @@ class ModelLearner:
             loss, posterior, terms = self.model.loss(batch)
         self.optimiser.minimise(loss)
         return posterior.map(Tensor.detach), {f"model/{key}": term for key, term in terms.items()}
-
-    def predict(self, steps: Steps, context: int) -> Steps:
-        batch = to_tensors(steps, self._backend.device)
-        predicted = self.model.predict(
-            {key: value[:, None] for key, value in batch.items()}, context
-        )
-        return {key: value[:, 0].cpu().numpy() for key, value in predicted.items()}

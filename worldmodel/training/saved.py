@@ -1,20 +1,27 @@
 """`load` and `evaluate`: using an agent that was trained before."""
 
 import os
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from worldmodel.config.layers import require_named
-from worldmodel.config.parsing import Source, nest, parse
-from worldmodel.config.schema import MACHINE_KEYS, NO_SIMULATOR, Config, validate
+from worldmodel.config.parsing import Flat, Source, nest, parse
+from worldmodel.config.schema import MACHINE_KEYS, NO_SIMULATOR, Config, EnvSettings, validate
+from worldmodel.data.steps import Steps
+from worldmodel.envs.as_gymnasium import AsGymnasium
 from worldmodel.errors import UserError
 from worldmodel.runs.checkpoints import load_checkpoint
 from worldmodel.runs.media import check_video_path
 from worldmodel.training.agent import Agent, Context, agent_class_and_settings
 from worldmodel.training.backend import make_backend
 from worldmodel.training.evaluation import Evaluation, Evaluator
+from worldmodel.training.model import Model
+from worldmodel.training.policy import Policy
 from worldmodel.training.setup import check_spaces, load_weights
 
 
@@ -23,6 +30,43 @@ class Loaded:
     agent: Agent
     config: Config
     env_step: int
+    given: Flat  # the caller's own settings
+
+    def policy(self, env: gymnasium.Env, explore: bool = False) -> Policy:
+        """The agent as a function from this environment's observations to its actions."""
+        return Policy(self.agent, self.config.env, env, explore)
+
+    @property
+    def model(self) -> Model:
+        if self.agent.world_model is None:
+            raise UserError(
+                f"agent={self.config.agent['name']} has no world model. "
+                "planet_sac and planet_cem have one."
+            )
+        return Model(self.agent)
+
+    def make_env(self) -> gymnasium.Env:
+        """The run's task, exactly as its agent saw it."""
+        return AsGymnasium(self._task())
+
+    def play(self, episodes: int = 1) -> list[Steps]:
+        """The evaluation's first episodes, each as arrays over time."""
+        with self.evaluator(episodes) as evaluator:
+            return evaluator.episodes(self.agent)
+
+    @contextmanager
+    def evaluator(self, episodes: int) -> Iterator[Evaluator]:
+        if episodes < 1:
+            raise UserError(f"There must be at least 1 episode, not {episodes}.")
+        with closing(Evaluator(self._task(), episodes, self.config.seed)) as evaluator:
+            check_spaces(self.agent.context.spaces, evaluator.spaces)
+            yield evaluator
+
+    def _task(self) -> EnvSettings:
+        require_named({"env.name": self.config.env.name}, self.given, "env")
+        if self.config.env.name == NO_SIMULATOR:
+            raise UserError("This agent was trained with no simulator. Name one: env=TASK")
+        return self.config.env
 
 
 def load(path: str | os.PathLike[str], *sources: Source, **settings: Any) -> Loaded:
@@ -38,7 +82,7 @@ def load(path: str | os.PathLike[str], *sources: Source, **settings: Any) -> Loa
     agent = agent_class(agent_settings, Context(checkpoint.spaces, make_backend(config, False)))
     load_weights(agent, checkpoint)
     agent.env_step = checkpoint.env_step
-    return Loaded(agent, config, checkpoint.env_step)
+    return Loaded(agent, config, checkpoint.env_step, user)
 
 
 def evaluate(
@@ -53,15 +97,10 @@ def evaluate(
     given = {"eval.episodes": episodes, "seed": seed}
     user = parse([*sources, settings, {k: v for k, v in given.items() if v is not None}])
     loaded = load(path, user)
-    agent, config = loaded.agent, loaded.config
-    require_named({"env.name": config.env.name}, user, "env")
-    if config.env.name == NO_SIMULATOR:
-        raise UserError(f"{path} was trained with no simulator. Name one to score it on: env=TASK")
     if video is not None:
         check_video_path(Path(video))
-    with closing(Evaluator(config.env, config.eval.episodes, config.seed)) as evaluator:
-        check_spaces(agent.context.spaces, evaluator.spaces)
-        result, recording = evaluator.run(agent, film=video is not None)
+    with loaded.evaluator(loaded.config.eval.episodes) as evaluator:
+        result, recording = evaluator.run(loaded.agent, film=video is not None)
     if video is not None:
         recording.write_video(Path(video))
     return result

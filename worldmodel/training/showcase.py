@@ -6,6 +6,7 @@ from worldmodel.data.steps import stack
 from worldmodel.runs import media
 from worldmodel.training.agent import Agent
 from worldmodel.training.evaluation import Recording
+from worldmodel.training.model import Model
 
 PREDICTION_CONTEXT = 5
 
@@ -14,8 +15,10 @@ def write_media(folder: Path, agent: Agent, recording: Recording) -> dict[str, P
     files = {}
     if recording.frames:
         files["eval/video"] = recording.write_video(folder / f"eval-{agent.env_step}.gif")
+    if agent.world_model is None:
+        return files
     truth = stack(recording.steps)
-    predicted = agent.predict(truth, PREDICTION_CONTEXT)
+    predicted = Model(agent).predict(truth, PREDICTION_CONTEXT)
     stem = folder / f"prediction-{agent.env_step}"
     if "image" in predicted:
         files["prediction/image"] = media.write_image_prediction(

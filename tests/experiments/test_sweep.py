@@ -1,0 +1,197 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import contents, rows_of, wait_until
+
+import worldmodel
+from worldmodel import UserError
+from worldmodel.config.layers import check, shipped_sweep
+from worldmodel.config.parsing import parse, read_yaml
+from worldmodel.experiments import launchers
+from worldmodel.experiments.grid import SweepSettings, expand
+from worldmodel.runs.metrics import latest_step
+from worldmodel.training.agent import agent_class_and_settings
+
+ROOT = Path(__file__).parents[2]
+TINY = ["preset=debug", "env=gym:CartPole-v1", "agent=reinforce", "device=cpu"]
+
+
+def runs_of(written, *words):
+    return expand(parse([written]), parse(words), Path("runs"))[1]
+
+
+def start_sweep(*words):
+    command = [sys.executable, "-m", "worldmodel", "sweep", *map(str, words)]
+    return subprocess.Popen(
+        command,
+        env=os.environ | {"PYTHONPATH": str(ROOT / "tests")},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def test_a_grid_is_a_product_and_the_command_line_pins_an_axis():
+    grid = {"seed": [0, 1], "method": [{"agent": "dqn", "agent.n_step": 1}, {"agent": "sac"}]}
+    written = {"steps": 5, "grid": grid}
+    runs = runs_of(written)
+    assert [run.label for run in runs[:2]] == [
+        "seed=0 agent=dqn agent.n_step=1",
+        "seed=0 agent=sac",
+    ]
+    assert runs[3].settings == {"steps": 5, "seed": 1, "agent.name": "sac"}
+    pinned = runs_of(written, "seed=1", "steps=9")
+    assert [run.folder.path for run in pinned] == [run.folder.path for run in runs[2:]]
+    assert len(runs_of(written, "grid.seed=[3,4,5]")) == 6
+
+
+@pytest.mark.parametrize(
+    ("written", "message"),
+    [
+        ({"seed": 1}, "needs a grid"),
+        ({"grid": {"seed": 3}}, r"grid\.seed must be a list"),
+        ({"grid": {"seed": []}}, r"grid\.seed must be a list"),
+        ({"grid": {"seed": [1, 1]}}, "the same run"),
+        ({"grid": {"steps": [1, 2]}}, "the same run"),
+        ({"grid": {"seeds": [1]}}, "Did you mean 'seed'"),
+        ({"grid": {"seed": [0], "other": [{"seed": 1}]}}, "Two axes"),
+        ({"grid": {"seed": [0]}, "sweep.launcher": "pbs"}, r"sweep\.launcher"),
+        ({"grid": {"seed": [0]}, "sweep": "slurm"}, "is a group"),
+        ({"grid": {"seed": [*range(200)], "env.count": [*range(200)]}}, "40,000 runs"),
+    ],
+)
+def test_a_mistake_in_the_grid_is_named(written, message):
+    with pytest.raises(UserError, match=message):
+        runs_of(written)
+
+
+def test_every_run_is_checked_before_any_starts(tmp_path):
+    cases = [{}, {"agent.layer": [8]}, {"env": "gym:CartPol-v1"}, {"init.checkpoint": "missing"}]
+    with pytest.raises(
+        UserError, match=r"(?s)Nothing was started.*agent\.layers.*CartPol.*missing"
+    ):
+        worldmodel.sweep(agent="dqn", grid={"case": cases}, logdir=tmp_path / "sweep")
+    assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("planet_state", 18), ("planet_pixels", 12), ("all_agents", 108)]
+)
+def test_the_shipped_sweeps(name, count):
+    runs = expand(parse([shipped_sweep(name)]), {}, Path())[1]
+    assert len(runs) == count
+    for run in runs:
+        agent_class_and_settings(check(run.settings))
+
+
+def test_the_arguments_that_a_wandb_agent_writes_are_understood():
+    sweep = read_yaml(ROOT / "configs/sweeps/wandb.yaml")
+    assert sweep["command"][2:] == ["-m", "worldmodel", "train", "${args}"]
+    from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
+
+    for end in (0, -1):
+        chosen = {
+            key: rule.get("value") or rule.get("values", [rule.get("min"), rule.get("max")])[end]
+            for key, rule in sweep["parameters"].items()
+        }
+        command = {"args": {key: {"value": value} for key, value in chosen.items()}}
+        settings = parse(create_sweep_command_args(command)["args"])
+        assert settings == parse([chosen])
+        agent_class_and_settings(check(settings))
+
+
+@pytest.mark.parametrize(
+    ("options", "gpus", "machines"),
+    [
+        ({}, 0, [{"threads": 1}] * 4),
+        ({"cpus": 2}, 0, [{"threads": 2}] * 2),
+        ({}, 2, [{"device": "cuda:0"}, {"device": "cuda:1"}]),
+        ({"jobs": 3}, 2, [{"device": "cuda:0"}, {"device": "cuda:1"}, {"device": "cuda:0"}]),
+    ],
+)
+def test_cores_and_gpus_are_shared_out(monkeypatch, options, gpus, machines):
+    started = []
+    monkeypatch.setattr(launchers, "usable_cores", lambda: 4)
+    monkeypatch.setattr(launchers, "start_training", lambda _, machine: started.append(machine))
+    launchers.Local(runs_of({"grid": {"seed": range(9)}}), SweepSettings(**options), gpus).poll()
+    assert started == machines
+
+
+def test_a_failure_stops_nothing_else_and_a_repeat_does_only_the_rest(tmp_path, no_media):
+    words = [*TINY, "grid.seed=[0,1]", "sweep.jobs=1", "steps=3000", f"logdir={tmp_path}"]
+    first, second = (run.folder for run in expand(parse(words[:5]), {}, tmp_path)[1])
+    with first.lock():
+        process = start_sweep(*words)
+        output = process.communicate(timeout=120)[0]
+    assert process.returncode == 1
+    assert "1 of 2 runs are finished" in output and "FAILED: Another process" in output
+
+    done = contents(second.path)
+    result = worldmodel.sweep(*words)
+    assert (result.finished, result.failures) == ([first.path, second.path], {})
+    assert contents(second.path) == done
+    assert worldmodel.sweep(*words, steps=4000, dry_run=True).not_started == result.finished
+
+
+@pytest.mark.parametrize("to_group", [False, True])
+def test_an_interrupted_sweep_saves_its_runs(tmp_path, to_group):
+    words = [*TINY, "grid.seed=[0]", "steps=1e8", "eval.every=1e8"]
+    (run,) = expand(parse(words), {}, tmp_path)[1]
+    process = start_sweep(*words, f"logdir={tmp_path}")
+    wait_until(lambda: latest_step(run.folder.metrics) > 0)
+    os.killpg(process.pid, signal.SIGINT) if to_group else process.terminate()
+    output = process.communicate(timeout=60)[0]
+    assert "The same command finishes the sweep" in output and "FAILED" not in output
+    with run.folder.lock():
+        assert run.folder.saved_steps()[-1] >= latest_step(run.folder.metrics)
+
+
+@pytest.fixture
+def slurm(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    from local_slurm import local_slurm, missing_programs
+
+    if missing_programs() and not os.environ.get("WORLDMODEL_REQUIRE_SLURM"):
+        pytest.skip(f"Slurm is not installed: {missing_programs()}")
+    with local_slurm() as variables:
+        monkeypatch.setenv("SLURM_CONF", variables["SLURM_CONF"])
+        yield
+
+
+def test_a_slurm_job_outlasts_a_time_out_a_preemption_and_its_sweep(tmp_path, slurm, no_media):
+    words = [*TINY, "env=gym:toy_envs:Slow-v0", "steps=4000", "threads=1", "eval.every=4000"]
+    own = ["grid.seed=[0]", "sweep.launcher=slurm", "sweep.slurm.minutes=10"]
+    (run,) = expand(parse(words + own), {}, tmp_path / "sweep")[1]
+    words.append(f"logdir={tmp_path / 'sweep'}")
+
+    def wait_for_restart(count):
+        history = run.folder.history
+        wait_until(lambda: history.exists() and history.read_text().count("Resuming") == count, 180)
+
+    def wait_for_steps():
+        saved = max(run.folder.saved_steps(), default=0)
+        wait_until(lambda: latest_step(run.folder.metrics) > saved)
+
+    with pytest.raises(UserError, match=r"(?s)Slurm refused.*partition"):
+        worldmodel.sweep(*words, *own, "sweep.slurm.partition=absent")
+    process = start_sweep(*words, *own)
+    wait_for_steps()
+    job = run.file(".job").read_text()
+    subprocess.run(["scancel", "--signal=USR2", job], check=True)  # as before a time-out
+    wait_for_restart(1)
+    wait_for_steps()
+    urgent = ["sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true"]
+    subprocess.run(urgent, check=True)
+    process.terminate()
+    assert "The jobs go on" in process.communicate(timeout=60)[0]
+
+    result = worldmodel.sweep(*words, *own)
+    assert (result.finished, run.file(".job").read_text()) == ([run.folder.path], job)
+    wait_for_restart(2)
+    assert run.file(".log").read_text().count("Stopped at step") == 2
+    assert rows_of(run.folder.path)[-1]["env_step"] >= 4000

@@ -1,0 +1,119 @@
+"""A sweep's settings, and the runs that its grid stands for."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from worldmodel.config.layers import check
+from worldmodel.config.parsing import Flat, flatten, is_under, nest
+from worldmodel.config.schema import Config, validate
+from worldmodel.errors import UserError
+from worldmodel.runs.folder import RunFolder, run_name
+from worldmodel.settings import Settings
+
+MAX_RUNS = 10_000
+
+
+class SlurmSettings(Settings):
+    partition: str | None = None
+    account: str | None = None
+    minutes: Annotated[int, Field(ge=2)] = 240
+    """A job's time limit. Shortly before it, the run saves and is requeued"""
+    gpus: NonNegativeInt | None = None
+    """For each job. Unset: 1, or 0 if the cluster has none or `device=cpu`"""
+    memory_gb: PositiveFloat | None = None
+    """For each job. Unset: the cluster's default"""
+    setup: tuple[str, ...] = ()
+    """Shell lines that each job runs first, such as `module load cuda`"""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Any other `sbatch` options, such as `{qos: low}`"""
+
+
+class SweepSettings(Settings):
+    launcher: Literal["local", "slurm"] = "local"
+    """`local` or `slurm`"""
+    jobs: PositiveInt | None = None
+    """Runs at a time. Unset: one for each GPU, or as many as the cores allow; on Slurm, 256"""
+    cpus: PositiveInt | None = None
+    """Cores for each run. Unset: `threads`, or else 1; on Slurm with a GPU, 4"""
+    slurm: SlurmSettings = SlurmSettings()
+
+
+@dataclass(frozen=True)
+class Run:
+    """One point of the grid."""
+
+    settings: Flat
+    label: str
+    folder: RunFolder
+
+    def file(self, suffix: str) -> Path:
+        """Kept beside the run folder, which only the run itself writes to."""
+        return self.folder.path.parent / "logs" / f"{self.folder.path.name}{suffix}"
+
+
+def expand(user: Flat, overrides: Flat, root: Path) -> tuple[SweepSettings, list[Run]]:
+    """Overriding a setting that the grid varies pins it."""
+    values = user | overrides
+    own = nest({key: value for key, value in values.items() if is_under(key, ["sweep"])})
+    if not isinstance(options := own.get("sweep") or {}, dict):
+        raise UserError("'sweep' is a group of settings, such as sweep.launcher=slurm.")
+    shared = {k: v for k, v in values.items() if not is_under(k, ["sweep", "grid", "logdir"])}
+    axes = {
+        key.removeprefix("grid."): _axis(key.removeprefix("grid."), value, overrides)
+        for key, value in values.items()
+        if key.startswith("grid.")
+    }
+    if not axes:
+        raise UserError("A sweep needs a grid: lists of values under `grid:`, as in seed: [0, 1].")
+    if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
+        raise UserError(f"The grid has {count:,} runs, over the limit of {MAX_RUNS:,}.")
+
+    runs: dict[str, Run] = {}
+    for choices in product(*axes.values()):
+        varied: Flat = {}
+        for choice in choices:
+            if repeated := varied.keys() & choice.keys():
+                raise UserError(f"Two axes of the grid set '{min(repeated)}'. Keep one.")
+            varied |= choice
+        label = " ".join(f"{key.removesuffix('.name')}={value}" for key, value in varied.items())
+        try:
+            name = run_name(shared | varied)
+        except UserError as error:
+            raise UserError(f"{error} (In the run with {label})" if label else error) from None
+        if name in runs:
+            raise UserError(
+                f"'{runs[name].label}' and '{label}' are the same run. Remove the repeat; "
+                "steps, threads, device and logdir do not make a new run."
+            )
+        runs[name] = Run(shared | varied, label or name, RunFolder(root / name))
+    return validate(SweepSettings, options, "sweep."), list(runs.values())
+
+
+def most_threads(runs: list[Run]) -> int:
+    return max(check(run.settings).threads or 1 for run in runs)
+
+
+def _axis(name: str, values: Any, overrides: Flat) -> list[Flat]:
+    """Each value as the settings that it stands for. A mapping sets several at once."""
+    if isinstance(values, range | tuple):
+        values = list(values)
+    if not isinstance(values, list) or not values:
+        raise UserError(f"grid.{name} must be a list of values, such as [1, 2].")
+    bundles = [value if _is_bundle(name, value) else {name: value} for value in values]
+    choices = [flatten(bundle) for bundle in bundles]
+    if any(key in overrides for choice in choices for key in choice):
+        rests = [{k: v for k, v in choice.items() if k not in overrides} for choice in choices]
+        return [rest for index, rest in enumerate(rests) if rest not in rests[:index]]
+    return choices
+
+
+def _is_bundle(axis: str, value: Any) -> bool:
+    """An axis that is named after no setting holds whole settings."""
+    is_setting = axis.partition(".")[0] in Config.model_fields
+    return isinstance(value, Mapping) and not is_setting

@@ -1,0 +1,159 @@
+"""Which runs are seeds of one experiment, and what sets the experiments apart."""
+
+import json
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from worldmodel.config.parsing import Flat, is_under
+from worldmodel.config.schema import EnvSettings
+from worldmodel.errors import unknown
+from worldmodel.experiments.curves import Curve
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+# These change what is observed or scored, so returns under two values are not comparable.
+_TASK = ("env.obs", "env.hide", "env.time_limit", "env.kwargs", "env.camera")
+# These change how long a run takes, and its rounding, but not what it learns.
+_SPEED = ("device", "threads", "compile", "cuda_graphs", "precision", "env.workers")
+_INCIDENTAL = ("format", "seed", "logdir", "preset", "eval", "checkpoint", "log", "wandb")
+_ENV_DEFAULTS = EnvSettings().model_dump(mode="json")
+
+
+@dataclass(frozen=True)
+class Group:
+    """The seeds of one method on one task."""
+
+    task: str
+    method: str
+    curves: list[Curve]
+
+    @property
+    def settings(self) -> Flat:
+        return self.curves[0].settings
+
+    @property
+    def goal(self) -> int:
+        return self.curves[0].goal
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """Of the runs that are finished."""
+        return np.array([curve.score for curve in self.curves if curve.score is not None])
+
+    @property
+    def observation(self) -> str:
+        is_dmc = self.settings["env.name"].startswith("dmc:")
+        return self.settings.get("env.obs") or ("state" if is_dmc else "own observations")
+
+    @property
+    def suite_task(self) -> str | None:
+        """Its name in the dm_control suite, if it is that task as published."""
+        family, _, name = self.settings["env.name"].partition(":")
+        changes = _task_changes(self.settings)
+        changes.pop("env.obs", None)
+        if name.startswith("quadruped") and changes.get("env.camera") == 2:  # the usual one
+            del changes["env.camera"]
+        return name if family == "dmc" and not changes else None
+
+
+def group_runs(curves: list[Curve], ignore: Sequence[str], notes: list[str]) -> list[Group]:
+    keys = sorted({key for curve in curves for key in curve.settings})
+    for name in ignore:
+        if not any(is_under(key, [name]) for key in keys):
+            raise unknown("setting to ignore", name, keys)
+    skipped = ["agent.name", "env.name", *_TASK, *_SPEED, *_INCIDENTAL, "steps", *ignore]
+    keys = [key for key in keys if not is_under(key, skipped)]
+    if ignore:
+        notes.append(f"Runs are averaged even if they differ in: {', '.join(ignore)}.")
+
+    def task_of(curve: Curve) -> str:
+        changes = _task_changes(curve.settings).items()
+        shown = (f"{key}={_text(value)}" for key, value in changes if not is_under(key, ignore))
+        return " ".join([curve.settings["env.name"], *shown])
+
+    groups = []
+    for agent, runs in split(curves, lambda curve: curve.settings["agent.name"]).items():
+        tasks = split(runs, task_of)
+        telling = [
+            key
+            for key in [*keys, "steps"]
+            if any(len(_values(members, key)) > 1 for members in tasks.values())
+        ]
+        if by_task := [k for k in keys if k not in telling and len(_values(runs, k)) > 1]:
+            notes.append(
+                f"{agent} has different settings on different tasks: {', '.join(by_task)}."
+            )
+        for task, members in tasks.items():
+            for method, seeds in split(members, _namer(agent, telling)).items():
+                groups.append(Group(task, method, _one_per_seed(seeds, notes)))
+    for group in groups:
+        _note_caveats(group, notes)
+    return sorted(groups, key=lambda group: (group.task, group.method))
+
+
+def split(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    parts: dict[K, list[T]] = {}
+    for item in items:
+        parts.setdefault(key(item), []).append(item)
+    return parts
+
+
+def _namer(agent: str, keys: list[str]) -> Callable[[Curve], str]:
+    return lambda curve: " ".join(
+        [agent, *(f"{key.removeprefix('agent.')}={_value(curve, key)}" for key in keys)]
+    )
+
+
+def _task_changes(settings: Flat) -> Flat:
+    defaults = {f"env.{key}": value for key, value in _ENV_DEFAULTS.items()}
+    changes = {
+        key: value
+        for key, value in sorted(settings.items())
+        if key.startswith("env.") and is_under(key, _TASK) and value != defaults.get(key, ...)
+    }
+    if settings["env.name"].startswith("dmc:") and changes.get("env.obs") == "state":
+        del changes["env.obs"]  # which is what unset means there
+    return changes
+
+
+def _one_per_seed(curves: list[Curve], notes: list[str]) -> list[Curve]:
+    """A repeat of a seed is no new sample, and would narrow the intervals."""
+    kept = []
+    for _, repeats in sorted(split(curves, lambda curve: curve.settings["seed"]).items()):
+        longest = max(repeats, key=lambda curve: curve.steps[-1])
+        kept.append(longest)
+        for curve in repeats:
+            if curve is not longest:
+                notes.append(f"{curve.name} is left out: it has the seed of {longest.name}.")
+    return kept
+
+
+def _note_caveats(group: Group, notes: list[str]) -> None:
+    for curve in group.curves:
+        if curve.score is None:
+            reached = f"{curve.steps[-1]:,.0f} of {curve.goal:,}"
+            notes.append(f"{curve.name} has reached step {reached}: it is drawn, but not scored.")
+    if mixed := [key for key in (*_SPEED, "eval.episodes") if len(_values(group.curves, key)) > 1]:
+        notes.append(
+            f"The seeds of {group.method} on {group.task} differ in {', '.join(mixed)}, "
+            "so their times are not alike."
+        )
+
+
+def _values(curves: Iterable[Curve], key: str) -> set[str]:
+    return {_value(curve, key) for curve in curves}
+
+
+def _value(curve: Curve, key: str) -> str:
+    return _text(curve.goal if key == "steps" else curve.settings.get(key))
+
+
+def _text(value: Any) -> str:
+    return (
+        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
+    )

@@ -1,0 +1,65 @@
+"""Setting each of a sweep's runs up, short of starting it, to find every mistake first."""
+
+from contextlib import ExitStack, closing
+from multiprocessing.connection import Connection
+from typing import NamedTuple
+
+from worldmodel.config.layers import check, resolve
+from worldmodel.config.parsing import Flat
+from worldmodel.errors import UserError
+from worldmodel.experiments.grid import Run
+from worldmodel.processes import Child
+
+# Enough to find the same mistakes, with one simulator and no GPU.
+_SMALL: Flat = {"device": "cpu", "compile": False, "steps": 1, "seed": 0}
+_SMALL |= {"eval.episodes": 1, "env.count": 1, "env.workers": 0}
+_MISTAKES_SHOWN = 10
+
+
+class Findings(NamedTuple):
+    steps: list[int]  # each run's
+    gpus: int  # on this machine
+
+
+def preflight(runs: list[Run], is_local: bool) -> Findings:
+    """In a child, so that the process that waits for days holds neither torch nor a GL context."""
+    with closing(Child("Checking the sweep", _examine, runs, is_local)) as child:
+        return child.receive()
+
+
+def _examine(pipe: Connection, runs: list[Run], is_local: bool) -> None:
+    import torch
+
+    checked: set[str] = set()
+    mistakes: dict[str, str] = {}
+    for run in runs:
+        try:
+            _check(run, is_local, checked)
+        except UserError as error:
+            mistakes.setdefault(str(error), run.label)
+    if mistakes:
+        lines = [f"{label}: {message}" for message, label in mistakes.items()]
+        raise UserError("\n  ".join(["Nothing was started.", *lines[:_MISTAKES_SHOWN]]))
+    steps = [resolve(run.settings, check(run.settings).preset or "cpu").steps for run in runs]
+    pipe.send(Findings(steps, torch.cuda.device_count()))
+
+
+def _check(run: Run, is_local: bool, checked: set[str]) -> None:
+    from worldmodel.envs.gl import CannotRenderError
+    from worldmodel.training.backend import choose_device
+    from worldmodel.training.setup import set_up
+
+    if is_local:
+        choose_device(check(run.settings).device)
+    if run.folder.saved_steps():  # its settings have started a run before
+        return
+    run.folder.check_unused()
+    settings = run.settings | _SMALL
+    if repr(settings) not in checked:
+        checked.add(repr(settings))
+        try:
+            with ExitStack() as cleanup:
+                set_up(settings, run.folder, None, cleanup)
+        except CannotRenderError:
+            if is_local:  # a cluster's nodes may have the GL that its login node lacks
+                raise

@@ -1,0 +1,134 @@
+"""`sweep`: every run of a grid, checked first, and then brought to its end."""
+
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from worldmodel.config.layers import check, shipped_sweep
+from worldmodel.config.parsing import Source, is_file_name, parse
+from worldmodel.config.schema import NO_SIMULATOR
+from worldmodel.console import say
+from worldmodel.errors import UserError
+from worldmodel.experiments.grid import Run, SweepSettings, expand
+from worldmodel.experiments.launchers import Launcher, Local
+from worldmodel.experiments.preflight import preflight
+from worldmodel.runs.metrics import evaluation_returns, latest_step
+from worldmodel.runs.progress import Progress
+from worldmodel.training.stopping import Stop, Stopped
+
+_SECONDS_BETWEEN_POLLS = 0.5
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Run folders by how they stand. A failure comes with its cause."""
+
+    logdir: Path
+    finished: list[Path]
+    failures: dict[Path, str]
+    not_started: list[Path]
+
+    def __str__(self) -> str:
+        total = len(self.finished) + len(self.failures) + len(self.not_started)
+        lines = [f"{len(self.finished)} of {total} runs are finished, in {self.logdir}"]
+        lines += [f"  failed: {path.name}: {cause}" for path, cause in self.failures.items()]
+        return "\n".join(lines + [f"  to do: {path.name}" for path in self.not_started])
+
+
+def sweep(*sources: Source, dry_run: bool = False, **settings: Any) -> Sweep:
+    """Takes what `train` takes, with lists under `grid` and the launcher's settings under `sweep`.
+
+    sweep(grid={"agent": ["planet_sac", "sac"], "seed": [0, 1, 2]}, logdir="runs/two")
+    """
+    files = [shipped_sweep(source) for source in sources if is_file_name(source)]
+    written = parse(files)
+    overrides = parse([*(source for source in sources if not is_file_name(source)), settings])
+    default = f"runs/{files[0].stem if files else 'sweep'}"
+    root = Path(str((written | overrides).get("logdir") or default)).expanduser()
+    options, runs = expand(written, overrides, root)
+    findings = preflight(runs, options.launcher == "local")
+    goals = {run.label: steps for run, steps in zip(runs, findings.steps, strict=True)}
+
+    due = [run for run in runs if not _is_finished(run, goals[run.label])]
+    say(f"{len(runs)} runs, of which {len(runs) - len(due)} are finished")
+    failures = {}
+    if due and not dry_run:
+        with _claim(root), closing(_launcher(due, options, findings.gpus)) as launcher:
+            failures = _follow(launcher, due, goals)
+    skipped = [run.folder.path for run in due if dry_run]
+    unfinished = {*failures, *skipped}
+    finished = [run.folder.path for run in runs if run.folder.path not in unfinished]
+    return Sweep(root, finished, failures, skipped)
+
+
+def _claim(root: Path) -> Any:
+    try:
+        (root / "logs").mkdir(parents=True, exist_ok=True)
+        return FileLock(root / "logs/.lock", blocking=False).acquire()
+    except Timeout:
+        raise UserError(f"Another sweep is running in {root}. Choose another logdir.") from None
+    except OSError as error:
+        raise UserError(f"Cannot write to logdir={root}: {error.strerror}.") from None
+
+
+def _launcher(runs: list[Run], options: SweepSettings, gpus: int) -> Launcher:
+    if options.launcher == "local":
+        return Local(runs, options, gpus)
+    from worldmodel.experiments.slurm import Slurm
+
+    return Slurm(runs, options)
+
+
+def _follow(launcher: Launcher, runs: list[Run], goals: dict[str, int]) -> dict[Path, str]:
+    """Show progress until no run is left, and return the failures."""
+    starts = {run.label: min(goals[run.label], latest_step(run.folder.metrics)) for run in runs}
+    reached, failures, stop = dict(starts), {}, Stop()
+    left = {run.label: run for run in runs}
+    total = sum(goals[label] - start for label, start in starts.items())
+    with stop.listening(), Progress(total) as progress, suppress(Stopped):
+        while True:
+            going, waiting = launcher.poll()
+            for label in sorted(left.keys() - {run.label for run in going + waiting}):
+                stop.check()  # Ctrl-C reaches the runs too, which have then not failed
+                run, reached[label] = left.pop(label), goals[label]
+                if _is_finished(run, goals[label]):
+                    scores = list(evaluation_returns(run.folder.metrics).values())
+                    outcome = f"return {scores[-1]:.1f}" if scores else "finished"
+                else:
+                    failures[run.folder.path] = _cause(run)
+                    outcome = f"FAILED: {failures[run.folder.path]}"
+                say(f"[{len(runs) - len(left)}/{len(runs)}] {label}: {outcome}")
+            if not left:
+                return failures
+            for run in going:
+                reached[run.label] = max(reached[run.label], latest_step(run.folder.metrics))
+            progress.remark = f"{len(going)} running, {len(waiting)} waiting"
+            progress.show(sum(reached.values()) - sum(starts.values()))
+            time.sleep(_SECONDS_BETWEEN_POLLS)
+            stop.check()
+    say("Stopping. The same command finishes the sweep.")
+    stop.exit()
+
+
+def _is_finished(run: Run, steps: int) -> bool:
+    """The last checkpoint is written before the last evaluation."""
+    saved = run.folder.saved_steps()
+    if not saved or saved[-1] < steps:
+        return False
+    return saved[-1] in evaluation_returns(run.folder.metrics) or _has_no_simulator(run)
+
+
+def _has_no_simulator(run: Run) -> bool:
+    return check(run.settings).env.name == NO_SIMULATOR
+
+
+def _cause(run: Run) -> str:
+    log = run.file(".log")
+    if not log.exists():
+        return f"it never started. See {log.parent}"
+    lines = log.read_text(encoding="utf-8", errors="replace").strip().splitlines() or [""]
+    return f"{lines[-1].removeprefix('Error: ')} (See {log})"
