@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart setup test lint peers
+.PHONY: quickstart setup test lint docs peers
 
 quickstart: setup
 	$(BIN)/worldmodel train env=dmc:cartpole-swingup steps=40000
@@ -17,6 +17,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: setup
+	$(BIN)/python scripts/settings_page.py
 
 # For scripts/benchmarks/compare.py.
 peers: setup

@@ -24,10 +24,13 @@ from worldmodel.training.policy_agent import PolicyAgent
 class A3cSettings(PolicySettings):
     adam: AdamSettings = AdamSettings()
     workers: Annotated[int, Field(ge=1, le=256)] = 2
+    """Processes"""
     lock: bool = False
-    rollout: PositiveInt = 20  # decisions per update, and the n of the longest n-step return
+    rollout: PositiveInt = 20
+    """Decisions per update, and the n of the longest n-step return"""
     discount: Fraction = 0.99
     entropy: NonNegativeFloat = 0.01
+    """The bonus's weight"""
     critic_weight: NonNegativeFloat = 0.5
 
 

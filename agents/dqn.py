@@ -24,25 +24,33 @@ from worldmodel.training.replay_agent import ReplayAgent, ReplaySettings
 
 class Epsilon(Schedule):
     start: Fraction = 1.0
+    """The chance of a random action at step 0"""
     end: Fraction = 0.1
+    """And from `steps` on"""
     steps: PositiveInt = 20_000
 
 
 class DqnSettings(FrameSettings):
     layers: tuple[PositiveInt, ...] = (128, 128)
+    """Hidden layers"""
     duelling: bool = True
-    bins: Annotated[int, Field(ge=2)] = 3  # per dimension of a continuous action
+    bins: Annotated[int, Field(ge=2)] = 3
+    """Per dimension of a continuous action"""
     adam: AdamSettings = AdamSettings()
     replay: ReplaySettings = ReplaySettings()
     epsilon: Epsilon = Epsilon()
     batch: PositiveInt = 128
-    gradient_steps: PositiveInt = 8  # per update
+    gradient_steps: PositiveInt = 8
+    """Per update"""
     shift: NonNegativeInt = 4
+    """The largest random shift of an image, in pixels"""
     discount: Fraction = 0.99
     n_step: PositiveInt = 3
     double: bool = True
+    """Needs the target network"""
     target_network: bool = True
-    target_every: PositiveInt = 100  # gradient steps between copies
+    target_every: PositiveInt = 100
+    """Gradient steps between copies"""
 
 
 class Dqn(ReplayAgent):

@@ -34,22 +34,28 @@ class Exploration(Schedule):
     """`sample` draws from the policy. `noise` perturbs its greedy action, on a linear schedule."""
 
     mode: Literal["sample", "noise"] = "sample"
+    """From the policy; or `noise`, as scheduled above"""
 
 
 class Imagination(Settings):
     """Rollouts in the model, per model update, that SAC learns from beside the real transitions."""
 
-    steps: NonNegativeInt = 3  # zero turns it off
-    rollouts: PositiveInt = 160
+    steps: NonNegativeInt = 3
+    """Length of a rollout in the model; 0 turns it off"""
+    rollouts: PositiveInt = 96
+    """Per model update"""
 
 
 class PlanetSacSettings(ModelLearnerSettings):
     sac: SacSettings = SacSettings()
     exploration: Exploration = Exploration()
     imagination: Imagination = Imagination()
-    warm_up: NonNegativeInt = 2  # latents that SAC skips at the start of a sequence
-    sac_updates: NonNegativeInt = 4  # per model update
-    pooled_batches: PositiveInt = 8  # how many model updates' latents SAC draws from
+    warm_up: NonNegativeInt = 2
+    """Latents that SAC skips at the start of a sequence"""
+    sac_updates: NonNegativeInt = 4
+    """Per model update; 0 trains the model alone"""
+    pooled_batches: PositiveInt = 8
+    """Model updates whose transitions SAC draws from"""
 
     @model_validator(mode="after")
     def _leaves_a_transition(self) -> Self:

@@ -21,10 +21,12 @@ from worldmodel.training.policy_agent import PolicyAgent
 
 class ReinforceSettings(PolicySettings):
     adam: AdamSettings = AdamSettings()
-    episodes: PositiveInt = 1  # per update, at least
+    episodes: PositiveInt = 1
+    """Per update, at least"""
     discount: Fraction = 0.99
     baseline: bool = True
     entropy: NonNegativeFloat = 0.0
+    """The bonus's weight"""
 
 
 class Reinforce(PolicyAgent):

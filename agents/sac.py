@@ -20,8 +20,10 @@ from worldmodel.training.sac_learner import SacLearner, sac_architecture
 class ModelFreeSacSettings(FrameSettings):
     sac: SacSettings = SacSettings()
     replay: ReplaySettings = ReplaySettings()
-    gradient_steps: PositiveInt = 4  # per update
+    gradient_steps: PositiveInt = 4
+    """Per update"""
     shift: NonNegativeInt = 4
+    """The largest random shift of an image, in pixels"""
 
 
 class Sac(ReplayAgent):

@@ -1,16 +1,12 @@
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
-from helpers import AGENTS
 
 import worldmodel
 from worldmodel.cli import main
-from worldmodel.config.layers import check
-from worldmodel.config.parsing import flatten, parse
-from worldmodel.config.schema import Config
-from worldmodel.training.agent import agent_class_and_settings
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -20,16 +16,51 @@ def blocks(page, language):
 
 
 def run_commands(page, change=lambda line: line):
-    for line in "".join(blocks(page, "sh")).splitlines():
+    for line in re.findall(r"^worldmodel .*", "".join(blocks(page, "sh")), re.MULTILINE):
         with pytest.raises(SystemExit, match=r"^0$"):
             main(shlex.split(change(line))[1:])
 
 
-def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
+def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (example,) = blocks("usage.md", "python")
-    exec(example, {})
-    assert "'rssm'" in capsys.readouterr().out
+    exec("".join(blocks("usage.md", "python")), {})
+    assert "(15, 3)" in capsys.readouterr().out
+
+
+def test_the_sweep_and_its_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example, *others = blocks("sweeps.md", "yaml")
+    Path("compare.yaml").write_text(example.replace("steps: 50000", "preset: debug"))
+    run_commands("sweeps.md", lambda line: line + " seed=0" * (" sweep " in line))
+    assert len(Path("figures/scores.csv").read_text().splitlines()) == 3
+    Path("others.yaml").write_text("".join(others))
+    assert len(worldmodel.sweep("others.yaml", dry_run=True).not_started) == 3
+
+
+def test_the_readmes_commands(tmp_path, monkeypatch, no_media, needs_gl):
+    monkeypatch.chdir(tmp_path)
+
+    def small(line):
+        line = re.sub(r" steps=\S+|#.*", "", line)
+        if " sweep " in line:  # the test above runs one
+            return f"{line} --dry-run"
+        if " report " in line:
+            return "worldmodel report runs --out figures"
+        return f"{line} preset=debug" if " train " in line else line
+
+    run_commands("../README.md", small)
+    assert Path("figures/index.html").exists()
+
+
+def test_every_link_leads_somewhere():
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+                assert anchor in anchors, (page.name, name, anchor)
 
 
 def test_the_seventh_agent_learns_and_resumes(tmp_path, monkeypatch, no_media):
@@ -46,6 +77,13 @@ def test_the_seventh_agent_learns_and_resumes(tmp_path, monkeypatch, no_media):
     assert cut.evaluation == worldmodel.evaluate(whole, agent="my_agents:Climber")
 
 
+def test_your_own_environment(tmp_path, monkeypatch, capsys, no_media):
+    monkeypatch.chdir(tmp_path)
+    Path("my_envs.py").write_text(*blocks("environments.md", "python"))
+    run_commands("environments.md", lambda line: line.replace("steps=5000", "preset=debug"))
+    assert "Mean return -" in capsys.readouterr().out
+
+
 def test_the_fine_tuning_tutorial(tmp_path, monkeypatch, no_media):
     monkeypatch.chdir(tmp_path)
     run_commands(
@@ -58,14 +96,6 @@ def test_the_fine_tuning_tutorial(tmp_path, monkeypatch, no_media):
     assert same == {name for name in before if name.startswith(("encoder.", "rssm."))}
 
 
-@pytest.mark.parametrize("agent", [None, *AGENTS])
-def test_the_settings_page_lists_every_setting_with_its_default(agent):
-    defaults = flatten(Config().model_dump(mode="json", exclude={"format"}))
-    if agent:
-        settings = agent_class_and_settings(check({"agent.name": agent}))[1]
-        defaults = flatten(settings.model_dump(mode="json"), "agent.")
-    rows = []
-    for section in (DOCS / "settings.md").read_text().split("\n## ")[2:]:
-        if agent in (re.findall(r"`(\w+)`", section.splitlines()[0]) or [None]):
-            rows += re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", section, re.MULTILINE)
-    assert parse(f"{key}={value}" for key, value in rows) == defaults
+def test_the_settings_page_is_what_make_docs_writes():
+    page = runpy.run_path(DOCS.parent / "scripts/settings_page.py")["page"]()
+    assert page == (DOCS / "settings.md").read_text()

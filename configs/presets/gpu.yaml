@@ -5,6 +5,6 @@ rules:
   - when: {agent: [planet_sac, sac]}
     set: {agent.sac.batch: 512}
   - when: {agent: planet_sac}
-    set: {agent.imagination.rollouts: 640}
+    set: {agent.imagination.rollouts: 384}
   - when: {agent: planet_cem}
     set: {agent.planner: {candidates: 1000, elites: 100}}

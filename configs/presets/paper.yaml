@@ -30,6 +30,8 @@ rules:
       agent.planner: {horizon: 12, candidates: 1000, elites: 100, iterations: 10, warm_start: 0}
   - when: {env: "dmc:cartpole-*"}
     set: {env.action_repeat: 8}
+  - when: {env: "dmc:finger-*"}
+    set: {env.action_repeat: 2}
 
   # The SAC head of the fork that replaced PlaNet's planner.
   - when: {agent: [planet_sac, sac]}
@@ -42,6 +44,8 @@ rules:
         discount: 0.99
         n_step: 1
         polyak: 0.995
+        twins: min
+        batch: 256
         temperature: {initial: 0.2, tune: false}
   - when: {agent: planet_sac}
     set:

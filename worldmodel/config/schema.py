@@ -28,17 +28,29 @@ S = TypeVar("S", bound=Settings)
 
 class EnvSettings(Settings):
     name: str = "dmc:cartpole-swingup"
+    """Any [environment](environments.md), or `none`, which is the default with `data.episodes`"""
     obs: Literal["state", "pixels", "both"] | None = None
+    """`state`, `pixels` or `both`"""
     hide: tuple[str, ...] = ()
+    """Parts of a dm_control state to leave out, such as `[velocity]`"""
     action_repeat: PositiveInt = 1
+    """Simulator steps in a decision"""
     time_limit: PositiveInt | None = None
+    """Steps in an episode"""
     image_size: Annotated[int, Field(ge=8, le=1024)] = 64
+    """8 to 1,024"""
     render: Literal["fast", "standard"] = "fast"
+    """Or `standard`"""
     camera: NonNegativeInt | str | None = None
+    """A MuJoCo camera's name or index"""
     count: Annotated[int, Field(ge=1, le=4096)] = 1
+    """Copies, up to 4,096"""
     workers: NonNegativeInt | None = None
+    """Extra processes. Unset: as many as pay"""
     steps_past_termination: NonNegativeInt = 0
+    """Simulator steps to take after a termination"""
     kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Arguments for the task itself"""
 
     @field_validator("kwargs")
     @classmethod
@@ -52,19 +64,26 @@ class EnvSettings(Settings):
 
 class EvalSettings(Settings):
     every: PositiveInt = 10_000
+    """Steps"""
     episodes: PositiveInt = 10
 
 
 class CheckpointSettings(Settings):
     every: PositiveInt = 50_000
+    """Steps"""
     minutes: PositiveFloat = 5
+    """The longest time between checkpoints"""
     keep: Annotated[int, Field(ge=2)] = 3
+    """The latest ones, at least 2; the best is kept as well"""
 
 
 class InitSettings(Settings):
     checkpoint: str | None = None
+    """A run or checkpoint to [start from](fine-tuning.md)"""
     load: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """Components or patterns to load. Unset: all that both agents have"""
     freeze: tuple[str, ...] = ()
+    """What to hold fixed, of what was loaded"""
 
     @field_validator("checkpoint")
     @classmethod
@@ -79,18 +98,23 @@ class InitSettings(Settings):
 
 class DataSettings(Settings):
     episodes: str | None = None
+    """A folder of episode files to learn from"""
     collect: bool = True
+    """Whether to collect steps as well"""
 
 
 class LogSettings(Settings):
     every: PositiveInt = 1_000
+    """Steps between rows of losses and times"""
 
 
 class WandbSettings(Settings):
     project: str | None = None
+    """Setting it turns [W&B](sweeps.md#weights--biases) on"""
     entity: str | None = None
     group: str | None = None
     mode: Literal["online", "offline", "disabled"] | None = None
+    """`online`, `offline` or `disabled`. Unset: as W&B is configured"""
 
 
 class Config(Settings):
@@ -98,13 +122,21 @@ class Config(Settings):
     agent: dict[str, Any] = Field(default_factory=lambda: {"name": "planet_sac"})
     env: EnvSettings = EnvSettings()
     steps: PositiveInt = 100_000
+    """Simulator steps, action repeat counted"""
     preset: Literal["debug", "cpu", "gpu", "paper"] | None = None
+    """See [presets](#presets)"""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """On a CPU, a seed repeats a run exactly, given the same threads and kind of machine"""
     logdir: str | None = None
+    """A run in it is [resumed](resuming.md). Unset: under `runs/`, named after the settings"""
     device: str = "auto"
+    """`cpu`, `cuda` or `cuda:N`"""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """See [the tuned path](architecture.md#the-tuned-path), as for the next three"""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """`fp32` or `bf16`"""
     compile: Literal["auto"] | bool = "auto"
+    """`true` or `false`"""
     cuda_graphs: bool = True
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()

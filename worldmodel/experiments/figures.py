@@ -41,7 +41,7 @@ def learning_curves(
     columns = min(len(tasks), max(3, math.ceil(math.sqrt(len(tasks)))))
     figure, legend = Figure(), {}
     rows = math.ceil(len(tasks) / columns)
-    references = {}
+    references: dict[str, Any] = {}
     for index, (task, own) in enumerate(tasks.items(), 1):
         axes = figure.add_subplot(rows, columns, index)
         axes.set_title(textwrap.fill(task, 40), fontsize=9, y=1)

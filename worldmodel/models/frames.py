@@ -18,11 +18,13 @@ Tensors = dict[str, Tensor]
 
 class StackedEncoderSettings(EncoderSettings):
     state: tuple[PositiveInt, ...] = ()
+    """Hidden layers that all heads share"""
 
 
 class FrameSettings(Style):
     encoder: StackedEncoderSettings = StackedEncoderSettings()
     frames: PositiveInt = 3
+    """Images seen as one"""
     normalise: bool = True
 
 

@@ -15,13 +15,15 @@ def imagine(
 ) -> Transitions:
     """Follow the policy from (n, ...) latents for `steps` steps, which gives steps * n rows.
 
+    They follow the prior's mean: most of its spread is the model's error, not the task's chance.
     Rows count while their start was `alive` and the model expects the task to go on.
     """
     latents, actions = [start], []
-    for state_noise in model.noise(steps, len(alive)):
+    no_noise = torch.zeros_like(start.s)
+    for _ in range(steps):
         latest = latents[-1]
         actions.append(actor.act(latest.belief(), explore=True))
-        latents.append(model.rssm.imagine(latest.h, latest.s, actions[-1], state_noise))
+        latents.append(model.rssm.imagine(latest.h, latest.s, actions[-1], no_noise))
     rollout = Latent.stack(latents)
     arrivals = rollout.features()[1:]  # (steps, n, size)
     goes_on = model.continuation_probability(arrivals)

@@ -16,7 +16,9 @@ class Style(Settings):
     """What follows each hidden layer."""
 
     activation: Literal["silu", "relu", "elu", "tanh"] = "silu"
+    """`relu`, `elu` or `tanh`"""
     layer_norm: bool = True
+    """After dense hidden layers"""
 
     def nonlinearity(self, width: int) -> nn.Sequential:
         norm = nn.LayerNorm(width) if self.layer_norm else nn.Identity()

@@ -17,11 +17,12 @@ _MIN_PROBABILITY = 0.01
 
 class PlannerSettings(Settings):
     horizon: PositiveInt = 12
+    """Decisions"""
     candidates: PositiveInt = 128
     elites: PositiveInt = 12
     iterations: PositiveInt = 3
-    # How much of the last step's plan the search starts from. PlaNet starts from nothing.
     warm_start: Fraction = 1.0
+    """How much of the previous plan the search starts from"""
 
     @model_validator(mode="after")
     def _has_enough_candidates(self) -> Self:

@@ -18,7 +18,9 @@ from worldmodel.models.networks import mlp
 
 class PolicySettings(FrameSettings):
     layers: tuple[PositiveInt, ...] = (64, 64)
+    """Hidden layers"""
     initial_std: PositiveFloat = 0.6
+    """Of a continuous action"""
 
 
 class Policy(nn.Module):

@@ -16,7 +16,9 @@ from worldmodel.settings import Settings
 
 class RssmSettings(Settings):
     deterministic: PositiveInt = 128
+    """Size of h"""
     stochastic: PositiveInt = 32
+    """Size of s"""
     hidden: PositiveInt = 128
     min_std: PositiveFloat = 0.1
 

@@ -1,7 +1,7 @@
 """Soft actor-critic's networks and losses, on any features, for either kind of action."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -23,17 +23,24 @@ _LOG_STD_RANGE = (-5.0, 2.0)
 class TemperatureSettings(Settings):
     initial: PositiveFloat = 0.1
     tune: bool = True
-    continuous_entropy: float = -0.3  # the target, per action dimension
-    discrete_entropy: Fraction = 0.5  # the target, as a share of the uniform policy's
+    continuous_entropy: float = -1.0
+    """The target, per action dimension"""
+    discrete_entropy: Fraction = 0.5
+    """The target, as a share of a uniform policy's"""
 
 
 class SacSettings(Style):
-    layers: tuple[PositiveInt, ...] = (256, 256)
-    learning_rate: PositiveFloat = 1e-3
-    batch: PositiveInt = 256
-    discount: Fraction = 0.99
+    layers: tuple[PositiveInt, ...] = (128, 128)
+    """For the actor and each critic"""
+    learning_rate: PositiveFloat = 2e-3
+    batch: PositiveInt = 128
+    discount: Fraction = 0.98
+    """Per decision"""
     n_step: PositiveInt = 3
     polyak: Fraction = 0.98
+    """The share of the target that an update keeps"""
+    twins: Literal["mean", "min"] = "mean"
+    """How the two critics' values are joined. `min` is the published, pessimistic way"""
     temperature: TemperatureSettings = TemperatureSettings()
 
 
@@ -122,6 +129,7 @@ class SoftActorCritic(nn.Module):
         super().__init__()
         self.actor = Actor(inputs, actions, discrete, settings)
         self.critic = Critic(TwinQ(inputs, actions, discrete, settings))
+        self._join = torch.mean if settings.twins == "mean" else torch.amin
         wanted = settings.temperature
         self.target_entropy = (
             wanted.discrete_entropy * math.log(actions)
@@ -130,14 +138,14 @@ class SoftActorCritic(nn.Module):
         )
 
     def soft_value(self, critic: TwinQ, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The policy's value, by the lower twin, with its entropy bonus; and that entropy."""
+        """The policy's value, by both twins, with its entropy bonus; and that entropy."""
         if self.actor.discrete:
             logits = self.actor.network(features)
-            value = (logits.softmax(-1) * critic(features).amin(0)).sum(-1)
+            value = (logits.softmax(-1) * self._join(critic(features), 0)).sum(-1)
             entropy = categorical_entropy(logits)
         else:
             action, log_prob = squashed_gaussian(*self.actor.gaussian(features), noise)
-            value, entropy = critic(features, action).amin(0), -log_prob
+            value, entropy = self._join(critic(features, action), 0), -log_prob
         return value + self.actor.log_temperature.detach().exp() * entropy, entropy
 
     @torch.no_grad()

@@ -27,11 +27,15 @@ class LossWeights(Settings):
     """Observation losses are half the squared error, summed over elements."""
 
     image: NonNegativeFloat = 0.003
+    """On half the squared error, summed over elements"""
     state: NonNegativeFloat = 10.0
+    """Likewise"""
     reward: NonNegativeFloat = 100.0
     continuation: NonNegativeFloat = 10.0
-    prior: NonNegativeFloat = 0.8  # the KL's pull on the prior
-    posterior: NonNegativeFloat = 0.2  # and on the posterior
+    prior: NonNegativeFloat = 0.8
+    """The KL's pull on the prior"""
+    posterior: NonNegativeFloat = 0.2
+    """And on the posterior"""
     overshooting: NonNegativeFloat = 1.0
 
 
@@ -40,10 +44,13 @@ class WorldModelSettings(Style):
     rssm: RssmSettings = RssmSettings()
     decoder: DecoderSettings = DecoderSettings()
     heads: tuple[PositiveInt, ...] = (128,)
+    """Hidden layers for reward and continuation"""
     weights: LossWeights = LossWeights()
     free_nats: NonNegativeFloat = 1.0
-    overshooting: NonNegativeInt = 0  # the furthest distance; below 2 it is off
+    overshooting: NonNegativeInt = 0
+    """Furthest distance; off below 2"""
     normalise: bool = True
+    """[Scale](architecture.md#scales) observations and rewards"""
 
 
 class RewardHead(nn.Module):

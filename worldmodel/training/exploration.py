@@ -11,7 +11,9 @@ class Schedule(Settings):
     """Linear from `start` to `end` over `steps` environment steps."""
 
     start: NonNegativeFloat = 0.3
+    """At step 0: the scale of Gaussian noise on an action, or the chance of a random choice"""
     end: NonNegativeFloat = 0.3
+    """The same from `steps` on, changing linearly until then"""
     steps: PositiveInt = 100_000
 
     def at(self, env_step: int) -> Tensor:

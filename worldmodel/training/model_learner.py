@@ -27,7 +27,9 @@ class ModelLearnerSettings(Settings):
     adam: AdamSettings = AdamSettings()
     replay: ReplaySettings = ReplaySettings()
     batch: PositiveInt = 16
+    """Sequences in a model update"""
     length: Annotated[int, Field(ge=2)] = 12
+    """Decisions in a sequence"""
 
 
 class ModelLearner:

@@ -14,9 +14,10 @@ class AdamSettings(Settings):
     learning_rate: PositiveFloat = 1e-3
     epsilon: PositiveFloat = 1e-8
     max_gradient_norm: PositiveFloat | None = None
-    # Over this many environment steps, the rate falls linearly to `final_share` of itself.
     decay_steps: PositiveInt | None = None
+    """Over this many environment steps, the rate falls linearly"""
     final_share: Fraction = 0.1
+    """To this share of itself"""
 
 
 class Optimiser:

@@ -17,12 +17,16 @@ from worldmodel.training.agent import Agent, Context, to_tensors
 
 
 class ReplaySettings(Settings):
-    capacity: PositiveInt = 1_000_000  # decisions
+    capacity: PositiveInt = 1_000_000
+    """Records, one per decision. A 64x64 frame takes 12 KiB"""
     max_return: float | None = None
-    # Actions are random until either is reached.
+    """Episodes that score more are neither learned from nor saved"""
     random_episodes: NonNegativeInt = 5
+    """Actions are random until this many episodes have ended"""
     random_steps: NonNegativeInt = 5_000
-    steps_per_update: PositiveFloat = 10
+    """Or until this step"""
+    steps_per_update: PositiveFloat = 8
+    """Environment steps between updates"""
 
 
 class ReplayAgent(Agent):
