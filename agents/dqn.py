@@ -6,20 +6,19 @@ from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from worldmodel.data.steps import Steps
-from worldmodel.models.frames import Experience, FrameEncoder, FrameSettings, Tensors
+from worldmodel.models.frames import Experience, FrameEncoder, Tensors
 from worldmodel.models.networks import masked_mean
 from worldmodel.models.q_network import Choices, FactoredQ, action_value
-from worldmodel.models.scaling import RewardScale
 from worldmodel.models.targets import follow, target_copy
 from worldmodel.settings import Fraction
 from worldmodel.training.agent import Context, Metrics, to_tensors
 from worldmodel.training.exploration import Schedule, perturb
 from worldmodel.training.optimiser import AdamSettings, Optimiser
-from worldmodel.training.replay_agent import ReplayAgent, ReplaySettings
+from worldmodel.training.transition_agent import TransitionAgent, TransitionSettings
 
 
 class Epsilon(Schedule):
@@ -30,20 +29,17 @@ class Epsilon(Schedule):
     steps: PositiveInt = 20_000
 
 
-class DqnSettings(FrameSettings):
+class DqnSettings(TransitionSettings):
     layers: tuple[PositiveInt, ...] = (128, 128)
     """Hidden layers"""
     duelling: bool = True
     bins: Annotated[int, Field(ge=2)] = 3
     """Per dimension of a continuous action"""
     adam: AdamSettings = AdamSettings()
-    replay: ReplaySettings = ReplaySettings()
     epsilon: Epsilon = Epsilon()
     batch: PositiveInt = 128
     gradient_steps: PositiveInt = 8
     """Per update"""
-    shift: NonNegativeInt = 4
-    """The largest random shift of an image, in pixels"""
     discount: Fraction = 0.99
     n_step: PositiveInt = 3
     double: bool = True
@@ -53,7 +49,7 @@ class DqnSettings(FrameSettings):
     """Gradient steps between copies"""
 
 
-class Dqn(ReplayAgent):
+class Dqn(TransitionAgent):
     settings_class = DqnSettings
     settings: DqnSettings
     architecture = {  # noqa: RUF012
@@ -65,13 +61,11 @@ class Dqn(ReplayAgent):
         super().__init__(settings, context)
         spaces, backend = context.spaces, context.backend
         self.choices = Choices(spaces.action_size, spaces.discrete, settings.bins)
-        self.encoder = FrameEncoder(spaces.observations, settings)
         head = FactoredQ(
             self.encoder.size, self.choices, settings.layers, settings.duelling, settings
         )
         self.online = nn.Sequential(self.encoder, head)
         self.target = target_copy(self.online) if settings.target_network else self.online
-        self.reward_scale = RewardScale()
         critic = nn.ModuleDict({"online": head, "scale": self.reward_scale})
         if settings.target_network:
             critic["target"] = self.target
@@ -80,11 +74,7 @@ class Dqn(ReplayAgent):
 
         self.optimisers["critic"] = Optimiser(self.online.parameters(), settings.adam)
         self._policy = backend.capture(self.policy)
-        self._minibatches = backend.capture(self.minibatches)
         self._learn = backend.capture(self.learn)
-
-    def initial_state(self, batch: int) -> Tensors:
-        return self.encoder.blank_window(batch, self.context.backend.device)
 
     def act(self, step: Steps, state: Tensors, explore: bool) -> tuple[np.ndarray, Tensors]:
         epsilon = torch.ones(()) if self.is_prefilling else self.settings.epsilon.at(self.env_step)
@@ -101,29 +91,16 @@ class Dqn(ReplayAgent):
             choice = perturb(choice, epsilon, self.choices.count)
         return self.choices.to_action(choice), window
 
-    def track(self, steps: Tensors) -> None:
-        if self.settings.normalise:
-            self.encoder.track(steps)
-            self.reward_scale.track(steps["reward"])
-
     def update(self) -> Metrics | None:
         settings = self.settings
         count = settings.gradient_steps
-        steps = self.next_batch(count * settings.batch, self.encoder.frames + settings.n_step)
-        if steps is None:
-            return None
-        for batch in self._minibatches(steps):
+        metrics = None
+        for batch in self.due_batches(count, settings.batch, settings.n_step, settings.discount):
             metrics = self._learn(batch)
-        if settings.target_network and self.updates * count % settings.target_every < count:
+        is_due = self.updates * count % settings.target_every < count
+        if metrics and settings.target_network and is_due:
             follow(self.target.parameters(), self.online.parameters(), 1.0)
         return metrics
-
-    def minibatches(self, steps: Tensors) -> list[Experience]:
-        settings = self.settings
-        steps = steps | {"reward": self.reward_scale(steps["reward"])}
-        with self.context.backend.autocast():
-            experience = Experience.sampled(steps, self.encoder, settings.discount, settings.shift)
-        return experience.split(settings.gradient_steps)
 
     def learn(self, batch: Experience) -> Metrics:
         with self.context.backend.autocast():

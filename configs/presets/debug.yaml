@@ -21,7 +21,7 @@ rules:
           rssm: {deterministic: 16, stochastic: 4, hidden: 16}
           heads: [16]
   - when: {agent: [planet_sac, sac]}
-    set: {agent.sac: {layers: [16], batch: 16}}
+    set: {agent.sac: {layers: [16], batch: 16, average: 0.9}}
   - when: {agent: planet_sac}
     set: {agent: {warm_up: 1, sac_updates: 2, imagination.rollouts: 8}}
   - when: {agent: planet_cem}

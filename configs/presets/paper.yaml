@@ -17,6 +17,7 @@ rules:
             state: [200, 200]
             image: [[32, 4, 2], [64, 4, 2], [128, 4, 2], [256, 4, 2]]
             image_bits: 5
+            image_shrink: 1
           decoder:
             state: [200, 200]
             image: [[1024, 5, 2], [128, 5, 2], [64, 6, 2], [32, 6, 2]]
@@ -44,6 +45,7 @@ rules:
         discount: 0.99
         n_step: 1
         polyak: 0.995
+        average: 0
         twins: min
         batch: 256
         temperature: {initial: 0.2, tune: false}

@@ -122,7 +122,7 @@ def test_acting_step_by_step_gives_the_training_latents(spaces):
         step = {key: value[time].numpy() for key, value in batch.items()}
         action, state = agent.act(step, state, explore=False)
         assert_close(state, (trained.h[time], trained.s[time]))
-        greedy = agent.sac.actor(trained.belief()[time], torch.zeros(3, spaces.action_size))
+        greedy = agent.sac.actor.act(trained.belief()[time], explore=False)
         assert_close(torch.from_numpy(action), greedy)
 
 

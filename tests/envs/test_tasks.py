@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from worldmodel.config.layers import resolve
+from worldmodel.config.schema import EnvSettings
 from worldmodel.envs.dmc import suite
 from worldmodel.envs.env import Env, Seeds
+from worldmodel.errors import UserError
 
 DMC = [f"dmc:{domain}-{task}" for domain, task in suite.ALL_TASKS]
 CLASSIC = ["Acrobot-v1", "CartPole-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
@@ -57,3 +59,17 @@ def test_a_mujoco_blow_up_is_a_failure(name, tmp_path, monkeypatch):
     assert report.failure
     assert step["is_first"]
     assert not env.step(env.spaces.blank_action())[1].failure
+
+
+def test_hidden_parts_leave_the_state():
+    def first_state(**settings):
+        env = Env(EnvSettings(name="dmc:cartpole-swingup", **settings), Seeds(0, 0))
+        return env.step(env.spaces.blank_action())[0]["state"].tolist()
+
+    assert first_state(hide=["velocity"]) == first_state()[:3]
+    with pytest.raises(UserError, match="Did you mean 'velocity'"):
+        first_state(hide=["velocities"])
+    with pytest.raises(UserError, match="nothing to observe"):
+        first_state(hide=["position", "velocity"])
+    with pytest.raises(UserError, match="is for dm_control"):
+        Env(EnvSettings(name="gym:CartPole-v1", hide=["velocity"]), Seeds(0, 0))

@@ -12,6 +12,7 @@ from worldmodel.training.sac_learner import SacLearner
 
 ROWS, FEATURES, ACTIONS = 7, 5, 3
 either_action = pytest.mark.parametrize("discrete", [False, True])
+either_join = pytest.mark.parametrize("twins", ["mean", "min"])
 
 
 def make(discrete, **options):
@@ -34,16 +35,17 @@ def q_value(twin, features, action):
     return twin(torch.cat([features, action]))[0] if action.ndim else twin(features)[action]
 
 
-def soft_value(sac, critic, features, noise):
+def soft_value(sac, critic, features, noise, twins):
     temperature = sac.actor.log_temperature.exp()
 
-    def lower(action):
-        return min(q_value(twin, features, action) for twin in critic.twins)
+    def joined(action):
+        one, other = (q_value(twin, features, action) for twin in critic.twins)
+        return min(one, other) if twins == "min" else (one + other) / 2
 
     if sac.actor.discrete:
         policy = distributions.Categorical(logits=sac.actor.network(features))
         return sum(
-            policy.probs[a] * (lower(a) - temperature * policy.log_prob(a))
+            policy.probs[a] * (joined(a) - temperature * policy.log_prob(a))
             for a in torch.arange(ACTIONS)
         )
     mean, log_std = sac.actor.gaussian(features)
@@ -52,15 +54,16 @@ def soft_value(sac, critic, features, noise):
         distributions.Normal(mean, log_std.exp()), squash
     )
     action = squash(mean + log_std.exp() * noise)
-    return lower(action) - temperature * policy.log_prob(action).sum()
+    return joined(action) - temperature * policy.log_prob(action).sum()
 
 
 @either_action
-def test_each_row_backs_up_its_own_next_state_through_the_target_twins(discrete):
-    sac, _, batch, noise = make(discrete)
+@either_join
+def test_each_row_backs_up_its_own_next_state_through_the_target_twins(discrete, twins):
+    sac, _, batch, noise = make(discrete, twins=twins)
     errors = []
     for row in range(1, ROWS):
-        following = soft_value(sac, sac.critic.target, batch.next_features[row], noise[row])
+        following = soft_value(sac, sac.critic.target, batch.next_features[row], noise[row], twins)
         target = batch.reward[row] + 0.9 * following
         for twin in sac.critic.online.twins:
             errors.append(q_value(twin, batch.features[row], batch.action[row]) - target)
@@ -68,10 +71,11 @@ def test_each_row_backs_up_its_own_next_state_through_the_target_twins(discrete)
 
 
 @either_action
-def test_the_actor_climbs_the_lower_of_both_online_twins(discrete):
-    sac, _, batch, noise = make(discrete)
+@either_join
+def test_the_actor_climbs_both_online_twins(discrete, twins):
+    sac, _, batch, noise = make(discrete, twins=twins)
     values = [
-        soft_value(sac, sac.critic.online, batch.features[row], noise[row])
+        soft_value(sac, sac.critic.online, batch.features[row], noise[row], twins)
         for row in range(1, ROWS)
     ]
     weights = list(sac.actor.network.parameters())
@@ -110,3 +114,18 @@ def test_a_fixed_temperature_stays():
     before = sac.actor.log_temperature.item()
     learner.update(batch)
     assert sac.actor.log_temperature.item() == before
+
+
+@either_action
+def test_the_greedy_action_is_the_averaged_actors(discrete):
+    sac, learner, batch, _ = make(discrete, average=0.75)
+    actor = sac.actor
+    before = [weight.clone() for weight in actor.average.parameters()]
+    learner.update(batch)
+    weights = zip(before, actor.network.parameters(), actor.average.parameters(), strict=True)
+    for old, source, new in weights:
+        assert_close(new, 0.75 * old + 0.25 * source)
+    greedy = actor.act(batch.features, explore=False)
+    actor.network.load_state_dict(actor.average.state_dict())
+    likeliest = actor.network(batch.features).argmax(-1)
+    assert_close(greedy, likeliest if discrete else actor.gaussian(batch.features)[0].tanh())

@@ -162,3 +162,13 @@ def test_weight_gradients_per_sequence_equal_those_per_step(monkeypatch):
         found.append(agent.optimisers["model"].gradients(loss))
         monkeypatch.setattr("worldmodel.models.world_model.unrolled", lambda *_: nullcontext())
     torch.testing.assert_close(*found)
+
+
+def test_a_shrunk_image_is_its_block_means_and_returns_to_its_size():
+    spaces = Spaces({"image": (9, 9, 2)}, 1, discrete=False)
+    encoder = make_agent("agent.model.encoder.image_shrink=3", spaces=spaces).model.encoder
+    images = torch.from_numpy(make_episode(3, spaces)["image"])
+    encoder.track({"image": images})
+    means = images.float().view(4, 3, 3, 3, 3, 2).mean((2, 4))
+    found = encoder.invert(encoder.standardise({"image": images}))["image"]
+    assert_close(found, means.repeat_interleave(3, 1).repeat_interleave(3, 2), atol=1e-3, rtol=0)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     Field,
     NonNegativeInt,
     PositiveFloat,
@@ -26,12 +27,19 @@ MACHINE_KEYS = ("device", "threads", "logdir")
 S = TypeVar("S", bound=Settings)
 
 
+def _without_brackets(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_without_brackets)]
+
+
 class EnvSettings(Settings):
     name: str = "dmc:cartpole-swingup"
     """Any [environment](environments.md), or `none`, which is the default with `data.episodes`"""
     obs: Literal["state", "pixels", "both"] | None = None
     """`state`, `pixels` or `both`"""
-    hide: tuple[str, ...] = ()
+    hide: Names = ()
     """Parts of a dm_control state to leave out, such as `[velocity]`"""
     action_repeat: PositiveInt = 1
     """Simulator steps in a decision"""
@@ -80,20 +88,15 @@ class CheckpointSettings(Settings):
 class InitSettings(Settings):
     checkpoint: str | None = None
     """A run or checkpoint to [start from](fine-tuning.md)"""
-    load: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    load: Annotated[Names, Field(min_length=1)] | None = None
     """Components or patterns to load. Unset: all that both agents have"""
-    freeze: tuple[str, ...] = ()
+    freeze: Names = ()
     """What to hold fixed, of what was loaded"""
 
     @field_validator("checkpoint")
     @classmethod
     def _one_spelling(cls, path: str | None) -> str | None:
         return path and str(PurePath(path))
-
-    @field_validator("load", "freeze", mode="before")
-    @classmethod
-    def _without_brackets(cls, value: Any) -> Any:
-        return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
 class DataSettings(Settings):

@@ -8,8 +8,9 @@ from einops import rearrange
 from pydantic import PositiveInt
 from torch import Tensor
 
+from worldmodel.models.convolutions import Layer
 from worldmodel.models.networks import Style
-from worldmodel.models.observations import Encoder, EncoderSettings, Shapes
+from worldmodel.models.observations import Encoder, EncoderSettings, Layers, Shapes
 from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.models.sac import Transitions
 
@@ -19,6 +20,10 @@ Tensors = dict[str, Tensor]
 class StackedEncoderSettings(EncoderSettings):
     state: tuple[PositiveInt, ...] = ()
     """Hidden layers that all heads share"""
+    image: Layers = (Layer(16, 8, 4), Layer(32, 3, 2), Layer(64, 3, 2))
+    """Unpadded convolutions, each `[channels, kernel, stride]`"""
+    image_shrink: PositiveInt = 1
+    """The networks see means of blocks this many pixels wide"""
 
 
 class FrameSettings(Style):

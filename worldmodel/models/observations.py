@@ -22,18 +22,18 @@ Layers = Annotated[tuple[Layer, ...], Field(min_length=1)]
 class EncoderSettings(Settings):
     state: tuple[PositiveInt, ...] = (128,)
     """Hidden layers"""
-    image: Layers = (Layer(16, 8, 4), Layer(32, 3, 2), Layer(64, 3, 2))
+    image: Layers = (Layer(32, 4, 4), Layer(64, 2, 2), Layer(256, 4, 4))
     """Unpadded convolutions, each `[channels, kernel, stride]`"""
     image_bits: Annotated[int, Field(ge=1, le=8)] = 8
     """Per channel"""
-    image_shrink: PositiveInt = 1
+    image_shrink: PositiveInt = 2
     """The networks see, and predict, means of blocks this many pixels wide"""
 
 
 class DecoderSettings(Settings):
     state: tuple[PositiveInt, ...] = (128,)
     """Hidden layers"""
-    image: Layers = (Layer(128, 2, 2), Layer(64, 8, 8))
+    image: Layers = (Layer(32, 8, 8),)
     """Transposed convolutions; `channels` is a layer's input"""
     image_hidden: tuple[PositiveInt, ...] = (256,)
     """Dense layers before the convolutions"""

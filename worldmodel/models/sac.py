@@ -39,6 +39,8 @@ class SacSettings(Style):
     n_step: PositiveInt = 3
     polyak: Fraction = 0.98
     """The share of the target that an update keeps"""
+    average: Fraction = 0.9975
+    """The same for a running average of the actor, which takes the greedy action"""
     twins: Literal["mean", "min"] = "mean"
     """How the two critics' values are joined. `min` is the published, pessimistic way"""
     temperature: TemperatureSettings = TemperatureSettings()
@@ -69,22 +71,23 @@ class Actor(nn.Module):
         self.actions, self.discrete = actions, discrete
         outputs = actions if discrete else 2 * actions
         self.network = mlp(inputs, settings.layers, outputs, settings, gain=0.01)
+        self.average = target_copy(self.network)  # steadier than any one update's weights
         initial = torch.tensor(math.log(settings.temperature.initial))
         self.log_temperature = nn.Parameter(initial, requires_grad=settings.temperature.tune)
         if not settings.temperature.tune:  # then it is a setting, whatever a checkpoint holds
             self._fixed = initial.item()
             self.register_load_state_dict_post_hook(Actor._fix_temperature)
 
-    def forward(self, features: Tensor, noise: Tensor) -> Tensor:
-        """An action, from standard normal noise (..., actions). Zero noise gives the greedy one."""
+    def act(self, features: Tensor, explore: bool) -> Tensor:
+        """A draw from the policy, or else the averaged policy's likeliest action."""
+        if not explore:
+            outputs = self.average(features)
+            return outputs.argmax(-1) if self.discrete else outputs[:, : self.actions].tanh()
+        noise = torch.randn(len(features), self.actions, device=features.device)
         if self.discrete:
             return sample_categorical(self.network(features), noise)
         mean, log_std = self.gaussian(features)
         return torch.addcmul(mean, log_std.exp(), noise).tanh()
-
-    def act(self, features: Tensor, explore: bool) -> Tensor:
-        draw = torch.randn if explore else torch.zeros
-        return self(features, draw(len(features), self.actions, device=features.device))
 
     def gaussian(self, features: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw = self.network(features).chunk(2, -1)

@@ -26,7 +26,7 @@ Batch = dict[str, Tensor]
 class LossWeights(Settings):
     """Observation losses are half the squared error, summed over elements."""
 
-    image: NonNegativeFloat = 0.003
+    image: NonNegativeFloat = 0.05
     """On half the squared error, summed over elements"""
     state: NonNegativeFloat = 10.0
     """Likewise"""

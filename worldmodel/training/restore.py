@@ -43,7 +43,7 @@ class Restore:
         settings = self._checkpoint.way_of_seeing()
         # The same body, as in walker-stand and walker-walk: its dynamics were learned at this rate.
         if saved["env.name"].rsplit("-", 1)[0] == str(user.get("env.name")).rsplit("-", 1)[0]:
-            settings["env.action_repeat"] = saved["env.action_repeat"]
+            settings |= {key: saved[key] for key in ("env.action_repeat", "env.hide")}
         return settings
 
     def architecture(self, agent_class: type[Agent], settings: Settings, user: Flat) -> Flat:

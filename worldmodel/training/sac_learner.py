@@ -39,6 +39,8 @@ class SacLearner:
         noise = torch.randn(2, len(batch.valid), self._sac.actor.actions, device=batch.valid.device)
         metrics = self._update_critic(batch, noise[0]) | self._update_actor(batch, noise[1])
         follow(self._target, self._online, 1 - self._settings.polyak)
+        actor = self._sac.actor
+        follow(actor.average.parameters(), actor.network.parameters(), 1 - self._settings.average)
         return metrics
 
     def _update_critic(self, batch: Transitions, noise: Tensor) -> dict[str, Tensor]:
