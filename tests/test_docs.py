@@ -30,8 +30,15 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
 def test_the_sweep_and_its_report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     example, *others = blocks("sweeps.md", "yaml")
-    Path("compare.yaml").write_text(example.replace("steps: 50000", "preset: debug"))
-    run_commands("sweeps.md", lambda line: line + " seed=0" * (" sweep " in line))
+    Path("compare.yaml").write_text(example)
+    run_commands(
+        "sweeps.md",
+        lambda line: (
+            f"{line} seed=0 preset=debug"
+            if " sweep " in line
+            else line.replace("compare", "compare-debug")
+        ),
+    )
     assert len(Path("figures/scores.csv").read_text().splitlines()) == 3
     Path("others.yaml").write_text("".join(others))
     assert len(worldmodel.sweep("others.yaml", dry_run=True).not_started) == 3

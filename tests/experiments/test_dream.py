@@ -91,6 +91,8 @@ def test_encoding_imagining_and_decoding(tmp_path):
         (lambda: model.encode({"state": episode["state"]}), "no 'action'"),
         (lambda: model.encode(episode | {"action": episode["action"][1:]}), "10 of action"),
         (lambda: model.imagine(latents[0], np.zeros(5)), r"\(time, 1\)"),
+        (lambda: model.imagine(latents[0], [[2.0]]), r"to \[-1, 1\]"),
+        (lambda: run.policy(env := run.make_env())(env.reset()), "without the info"),
         (lambda: model.decode(np.zeros(3)), "has 20 numbers"),
         (lambda: run.policy(gymnasium.make("CartPole-v1")), "was trained on"),
         (lambda: worldmodel.dream(tmp_path, horizon=0), "--horizon"),

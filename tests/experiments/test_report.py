@@ -90,7 +90,7 @@ def test_runs_that_are_not_comparable_are_never_averaged(tmp_path, report, chang
 
 def test_a_difference_is_averaged_over_only_on_request(tmp_path, report):
     for seed in range(2):
-        make_run(tmp_path / str(seed), [0, seed], f"seed={seed}", f"init.checkpoint=stand{seed}")
+        make_run(tmp_path / str(seed), [0, seed], f"init.checkpoint=stand{seed}")
     result = report(ignore=["init.checkpoint"])
     assert scores(result) == {(CARTPOLE, "planet_sac"): (2, 0.5)}
     assert "init.checkpoint" in result.notes[0]
@@ -118,9 +118,10 @@ def test_whatever_is_not_scored_is_named(tmp_path, report):
 def test_a_common_step_compares_different_budgets(tmp_path, report):
     make_run(tmp_path / "long", [1, 2, 3, 4], "agent=a3c", "steps=100000")
     make_run(tmp_path / "short", [5, 6])
-    assert "different steps" in report().notes[0]
+    assert "different steps" in report().notes[-1]
     result = report(steps=50_000)
-    assert (list(scores(result).values()), result.notes) == ([(1, 2), (1, 6)], [])
+    assert list(scores(result).values()) == [(1, 2), (1, 6)]
+    assert result.notes == [f"env.count is 8 for a3c, 1 for planet_sac, on {CARTPOLE}."]
     with pytest.raises(worldmodel.UserError, match="not evaluated at step 30,000"):
         report(steps=30_000)
 
@@ -132,8 +133,27 @@ def test_an_aggregate_holds_only_methods_that_ran_all_its_tasks(tmp_path, report
     result = report()
     ((_, method, _, tasks, _, iqm, *_),) = result.tables["iqm"].rows
     assert (method, tasks, iqm) == ("planet_sac", 2, pytest.approx((0.8 + 0.75) / 2))
-    assert "env.action_repeat" in result.notes[0]
-    assert "sac is not aggregated" in result.notes[1]
+    for said in ("env.action_repeat", "sac is not aggregated", "highest: gym:Pendulum-v1"):
+        assert said in " ".join(result.notes)
+
+
+def test_an_ablation_on_one_task_leaves_the_default_method_whole(tmp_path, report):
+    make_run(tmp_path / "a", [0, 800])
+    make_run(tmp_path / "b", [50, 51], "env=dmc:walker-walk", "env.hide=velocity")
+    make_run(tmp_path / "c", [0, 900], "env.action_repeat=1")
+    ((_, method, _, tasks, _, iqm, *_),) = report().tables["iqm"].rows
+    assert (method, tasks, iqm) == ("planet_sac", 2, pytest.approx((0.8 + 0.051) / 2))
+
+
+def test_a_run_that_changed_a_setting_midway_stands_apart(tmp_path, report):
+    for seed in range(2):
+        make_run(tmp_path / str(seed), [0, seed], f"seed={seed}", "agent.batch=9")
+    changes = "Resuming from step 5\n  agent.batch: 8 -> 9\n  steps: 5 -> 50000\n"
+    (tmp_path / "0/history.txt").write_text(changes)
+    assert {method for _, method in scores(report())} == {
+        "planet_sac batch=8->9",
+        "planet_sac batch=9",
+    }
 
 
 def test_published_curves_are_for_the_same_task_and_observation(tmp_path, report):

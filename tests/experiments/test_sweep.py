@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import contents, rows_of, wait_until
 
@@ -107,20 +108,45 @@ def test_the_arguments_that_a_wandb_agent_writes_are_understood():
 
 
 @pytest.mark.parametrize(
-    ("options", "gpus", "machines"),
+    ("words", "gpus", "machines"),
     [
-        ({}, 0, [{"threads": 1}] * 4),
-        ({"cpus": 2}, 0, [{"threads": 2}] * 2),
-        ({}, 2, [{"device": "cuda:0"}, {"device": "cuda:1"}]),
-        ({"jobs": 3}, 2, [{"device": "cuda:0"}, {"device": "cuda:1"}, {"device": "cuda:0"}]),
+        ("", 0, [("auto", 1)] * 4),
+        ("sweep.cpus=2", 0, [("auto", 2)] * 2),
+        ("threads=3 device=cpu", 2, [("cpu", 3)]),
+        ("", 2, [("cuda:0", 1), ("cuda:1", 1)]),
+        ("device=cuda sweep.jobs=3", 2, [("cuda:0", 1), ("cuda:1", 1), ("cuda:0", 1)]),
     ],
 )
-def test_cores_and_gpus_are_shared_out(monkeypatch, options, gpus, machines):
-    started = []
+def test_cores_and_gpus_are_shared_out(tmp_path, monkeypatch, words, gpus, machines):
     monkeypatch.setattr(launchers, "usable_cores", lambda: 4)
-    monkeypatch.setattr(launchers, "start_training", lambda _, machine: started.append(machine))
-    launchers.Local(runs_of({"grid": {"seed": range(9)}}), SweepSettings(**options), gpus).poll()
-    assert started == machines
+    monkeypatch.setattr(launchers, "start_training", lambda _: None)
+    options, runs = expand(parse([{"grid.seed": np.arange(9)}]), parse(words.split()), tmp_path)
+    going, _ = launchers.Local(runs, options, gpus).poll()
+    written = [read_yaml(run.file(".yaml")) for run in going]
+    assert [(run["device"], run["threads"]) for run in written] == machines
+    assert {run["steps"] for run in written} == {100_000}
+
+
+def test_a_debug_trial_is_short_whatever_the_file_says():
+    runs = runs_of(read_yaml(shipped_sweep("carry_over")), "preset=debug")
+    assert {run.steps for run in runs} == {400}
+
+
+def test_a_setting_beside_a_grid_is_its_base():
+    given = parse([{"agent.batch": 16, "grid.method": [{}, {"agent.batch": 8}]}])
+    assert [run.settings["agent.batch"] for run in expand({}, given, Path())[1]] == [16, 8]
+
+
+def test_sbatch_options_as_people_type_them(tmp_path):
+    typed = {"mail_type": ["END", "FAIL"], "exclusive": True, "hold": False, "comment": "a\nb"}
+    options = SweepSettings(slurm={"options": typed}).slurm.options
+    assert options == {"mail-type": "END,FAIL", "exclusive": True, "comment": "a b"}
+    with pytest.raises(UserError, match=r"from sweep\.slurm\.minutes"):
+        runs_of({"grid.seed": [0]}, "sweep.slurm.options.time=5")
+    (tmp_path / "sweep.yaml").write_text("sweep.slurm.minutes: 2:00:00")
+    for source in (tmp_path / "sweep.yaml", "sweep.slurm.minutes=2:00:00"):
+        with pytest.raises(UserError, match="base 60"):
+            parse([source])
 
 
 def test_a_failure_stops_nothing_else_and_a_repeat_does_only_the_rest(tmp_path, no_media):

@@ -1,6 +1,7 @@
 """Files, `key=value` words and keyword arguments, read into one flat {dotted key: value} form."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -16,6 +17,7 @@ Flat = dict[str, Any]
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 MAX_FILE_BYTES = 2**20
+_BASE_60 = re.compile(r"\d+(:\d\d?)+")
 _SHORTHAND = {"agent": "agent.name", "env": "env.name"}
 # Names that may look like numbers: logdir=007 must not become 7.
 _TEXT_KEYS = {
@@ -51,6 +53,8 @@ def read_yaml(path: Path) -> Any:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"{path} is over 1 MiB, which is too large for a settings file.")
+        if re.search(r"\d:\d", text := path.read_text(encoding="utf-8")):
+            _refuse_base_60(text, path)
         return OmegaConf.to_container(OmegaConf.load(path))
     except FileNotFoundError:
         raise UserError(f"'{path}' is neither a settings file nor a key=value pair.") from None
@@ -70,7 +74,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Flat:
         if isinstance(value, Mapping) and not key.startswith("env.kwargs."):
             entries = flatten(value, f"{key}.")
         else:
-            entries = {_SHORTHAND.get(key, key): str(value) if isinstance(value, Path) else value}
+            entries = {_SHORTHAND.get(key, key): _plain(value)}
         if repeated := entries.keys() & flat.keys():
             raise UserError(f"'{min(repeated)}' is set twice. Keep one.")
         flat |= entries
@@ -111,6 +115,24 @@ def is_runs_config(path: Path) -> bool:
     return path.name == "config.yaml" and path.is_file() and any(weights)
 
 
+def _plain(value: Any) -> Any:
+    """What a Python caller may give, as YAML would have given it."""
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):  # from NumPy or torch
+        return value.tolist()
+    return str(value) if isinstance(value, Path) else value
+
+
+def _refuse_base_60(text: str, source: object) -> None:
+    for token in yaml.scan(text):
+        if isinstance(token, yaml.ScalarToken) and token.plain and _BASE_60.fullmatch(token.value):
+            raise UserError(
+                f"YAML would read {token.value} in {source} as a number in base 60. "
+                "Write a plain number, or put it in quotes."
+            )
+
+
 def _parse_word(word: str) -> Flat:
     key, text = word.removeprefix("--").split("=", 1)
     if text in ("None", "null"):  # W&B sweeps write None
@@ -121,6 +143,7 @@ def _parse_word(word: str) -> Flat:
         inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
         return {key: [part.strip(" '\"") for part in inner.split(",") if part.strip()]}
     try:
+        _refuse_base_60(text, f"'{word}'")
         parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
     except (yaml.YAMLError, OmegaConfBaseException):
         raise UserError(f"Cannot read the value in '{word}'. Write lists as [a,b].") from None

@@ -10,9 +10,8 @@ from worldmodel.config.schema import EnvSettings
 from worldmodel.data.steps import Steps
 from worldmodel.envs.batch import EVALUATION_STREAM
 from worldmodel.envs.env import Env, Seeds
-from worldmodel.errors import RunError
-
-_FRAME_SIZE = 256
+from worldmodel.envs.simulator import VIDEO_SIZE
+from worldmodel.errors import RunError, UserError
 
 
 class AsGymnasium(gymnasium.Env):
@@ -48,6 +47,8 @@ class AsGymnasium(gymnasium.Env):
     def step(self, action: Any) -> tuple[Steps, float, bool, bool, dict]:
         if self._has_ended:
             raise gymnasium.error.ResetNeeded("No episode is open: call reset().")
+        if np.shape(action) != (shape := self.action_space.shape):
+            raise UserError(f"An action has the shape {shape}, not {np.shape(action)}.")
         step, report = self._env.step(np.asarray(action))
         self._has_ended = bool(step["is_last"] or report.failure)
         if report.failure:
@@ -57,7 +58,7 @@ class AsGymnasium(gymnasium.Env):
         return self._observation(step), float(step["reward"]), terminated, truncated, {}
 
     def render(self) -> Any:
-        return self._env.simulator.render(_FRAME_SIZE)
+        return self._env.simulator.render(VIDEO_SIZE)
 
     def close(self) -> None:
         self._env.close()

@@ -4,6 +4,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+VIDEO_SIZE = 256
+
 
 class Outcome(NamedTuple):
     reward: float

@@ -1,6 +1,7 @@
 """Finding run folders, and reading each one's settings and evaluations."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,10 @@ import numpy as np
 
 from worldmodel.config.parsing import Flat, read_settings
 from worldmodel.errors import UserError
+from worldmodel.experiments.grid import MAX_RUNS
 from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.metrics import read_evaluations
 
-MAX_RUNS = 10_000
 # An evaluation comes at the first chance after its step, so a little late.
 _LATENESS = 1.02
 
@@ -77,7 +78,16 @@ def _read(name: str, run: RunFolder, cut: int | None) -> Curve:
         raise UserError("an evaluation of it is not a number.")
     if not len(table):
         raise UserError("it has no evaluation yet.")
-    return Curve(name, settings, cut or int(settings["steps"]), *table.T)
+    return Curve(name, settings | _changed_midway(run), cut or int(settings["steps"]), *table.T)
+
+
+def _changed_midway(run: RunFolder) -> Flat:
+    """Each setting that a resumed run changed, as all its values in turn."""
+    history = run.history.read_text(encoding="utf-8") if run.history.exists() else ""
+    values: Flat = {}
+    for key, old, new in re.findall(r"^  ([\w.]+): (.*) -> (.*)$", history, re.MULTILINE):
+        values[key] = f"{values.get(key, old)}->{new}"
+    return values
 
 
 def _run_folders(path: Path) -> Iterator[Path]:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from worldmodel.config.layers import check
+from worldmodel.config.layers import check, resolve
 from worldmodel.config.parsing import Flat, flatten, is_under, nest
 from worldmodel.config.schema import Config, validate
 from worldmodel.errors import UserError
@@ -17,6 +18,11 @@ from worldmodel.runs.folder import RunFolder, run_name
 from worldmodel.settings import Settings
 
 MAX_RUNS = 10_000
+# Of sbatch, with where to set each instead.
+_OWN_OPTIONS = dict.fromkeys(("job-name", "array", "signal", "output", "error", "requeue"), "")
+_OWN_OPTIONS |= {name: f", from sweep.slurm.{name}" for name in ("partition", "account")}
+_OWN_OPTIONS |= {"time": ", from sweep.slurm.minutes", "mem": ", from sweep.slurm.memory_gb"}
+_OWN_OPTIONS |= {"cpus-per-task": ", from sweep.cpus"}
 
 
 class SlurmSettings(Settings):
@@ -28,10 +34,25 @@ class SlurmSettings(Settings):
     """For each job. Unset: 1, or 0 if the cluster has none or `device=cpu`"""
     memory_gb: PositiveFloat | None = None
     """For each job. Unset: the cluster's default"""
-    setup: tuple[str, ...] = ()
+    setup: tuple[str, ...] | str = ()
     """Shell lines that each job runs first, such as `module load cuda`"""
     options: dict[str, Any] = Field(default_factory=dict)
     """Any other `sbatch` options, such as `{qos: low}`"""
+
+    @field_validator("options")
+    @classmethod
+    def _as_sbatch_lines(cls, options: dict[str, Any]) -> dict[str, Any]:
+        lines: dict[str, Any] = {}
+        for key, value in options.items():
+            name = key.removeprefix("--").replace("_", "-")
+            if name in _OWN_OPTIONS:
+                raise ValueError(f"the sweep sets {name} itself{_OWN_OPTIONS[name]}")
+            if value is True:
+                lines[name] = value
+            elif value is not None and value is not False:
+                text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+                lines[name] = " ".join(text.split())
+        return lines
 
 
 class SweepSettings(Settings):
@@ -52,20 +73,27 @@ class Run:
     label: str
     folder: RunFolder
 
+    @cached_property
+    def steps(self) -> int:
+        """Its own, or else its agent's default."""
+        return resolve(self.settings, check(self.settings).preset or "cpu").steps
+
     def file(self, suffix: str) -> Path:
         """Kept beside the run folder, which only the run itself writes to."""
         return self.folder.path.parent / "logs" / f"{self.folder.path.name}{suffix}"
 
 
 def expand(user: Flat, overrides: Flat, root: Path) -> tuple[SweepSettings, list[Run]]:
-    """Overriding a setting that the grid varies pins it."""
+    """Overriding a setting that the file's grid varies pins it."""
     values = user | overrides
     own = nest({key: value for key, value in values.items() if is_under(key, ["sweep"])})
     if not isinstance(options := own.get("sweep") or {}, dict):
         raise UserError("'sweep' is a group of settings, such as sweep.launcher=slurm.")
     shared = {k: v for k, v in values.items() if not is_under(k, ["sweep", "grid", "logdir"])}
     axes = {
-        key.removeprefix("grid."): _axis(key.removeprefix("grid."), value, overrides)
+        key.removeprefix("grid."): _axis(
+            key.removeprefix("grid."), value, {} if key in overrides else overrides
+        )
         for key, value in values.items()
         if key.startswith("grid.")
     }
@@ -82,16 +110,20 @@ def expand(user: Flat, overrides: Flat, root: Path) -> tuple[SweepSettings, list
                 raise UserError(f"Two axes of the grid set '{min(repeated)}'. Keep one.")
             varied |= choice
         label = " ".join(f"{key.removesuffix('.name')}={value}" for key, value in varied.items())
+        settings = shared | varied
+        if overrides.get("preset") == "debug":  # a trial, which the file must not make long
+            for key in {"steps", "eval.every"} - overrides.keys():
+                settings.pop(key, None)
         try:
-            name = run_name(shared | varied)
+            name = run_name(settings)
         except UserError as error:
             raise UserError(f"{error} (In the run with {label})" if label else error) from None
         if name in runs:
             raise UserError(
                 f"'{runs[name].label}' and '{label}' are the same run. Remove the repeat; "
-                "steps, threads, device and logdir do not make a new run."
+                "steps, threads, device and logging do not make a new run."
             )
-        runs[name] = Run(shared | varied, label or name, RunFolder(root / name))
+        runs[name] = Run(settings, label or name, RunFolder(root / name))
     return validate(SweepSettings, options, "sweep."), list(runs.values())
 
 
@@ -101,8 +133,6 @@ def most_threads(runs: list[Run]) -> int:
 
 def _axis(name: str, values: Any, overrides: Flat) -> list[Flat]:
     """Each value as the settings that it stands for. A mapping sets several at once."""
-    if isinstance(values, range | tuple):
-        values = list(values)
     if not isinstance(values, list) or not values:
         raise UserError(f"grid.{name} must be a list of values, such as [1, 2].")
     bundles = [value if _is_bundle(name, value) else {name: value} for value in values]

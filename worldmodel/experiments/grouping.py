@@ -8,16 +8,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from worldmodel.config.layers import resolve
 from worldmodel.config.parsing import Flat, is_under
 from worldmodel.config.schema import EnvSettings
-from worldmodel.errors import unknown
+from worldmodel.errors import UserError, unknown
 from worldmodel.experiments.curves import Curve
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
 # These change what is observed or scored, so returns under two values are not comparable.
-_TASK = ("env.obs", "env.hide", "env.time_limit", "env.kwargs", "env.camera")
+_RULES = ("env.time_limit", "env.kwargs")
+_TASK = (*_RULES, "env.obs", "env.hide", "env.camera")
 # These change how long a run takes, and its rounding, but not what it learns.
 _SPEED = ("device", "threads", "compile", "cuda_graphs", "precision", "env.workers")
 _INCIDENTAL = ("format", "seed", "logdir", "preset", "eval", "checkpoint", "log", "wandb")
@@ -51,6 +53,11 @@ class Group:
         return self.settings.get("env.obs") or ("state" if is_dmc else "own observations")
 
     @property
+    def scores_up_to_1000(self) -> bool:
+        rules = (key for key in _task_changes(self.settings) if is_under(key, _RULES))
+        return self.settings["env.name"].startswith("dmc:") and not any(rules)
+
+    @property
     def suite_task(self) -> str | None:
         """Its name in the dm_control suite, if it is that task as published."""
         family, _, name = self.settings["env.name"].partition(":")
@@ -64,9 +71,12 @@ class Group:
 def group_runs(curves: list[Curve], ignore: Sequence[str], notes: list[str]) -> list[Group]:
     keys = sorted({key for curve in curves for key in curve.settings})
     for name in ignore:
+        if is_under(name, ["steps", "seed", "agent.name", "env.name"]):
+            raise UserError(f"'{name}' cannot be ignored. To compare at one step, use --steps.")
         if not any(is_under(key, [name]) for key in keys):
             raise unknown("setting to ignore", name, keys)
     skipped = ["agent.name", "env.name", *_TASK, *_SPEED, *_INCIDENTAL, "steps", *ignore]
+    ignored = [key for key in keys if is_under(key, ignore)]
     keys = [key for key in keys if not is_under(key, skipped)]
     if ignore:
         notes.append(f"Runs are averaged even if they differ in: {', '.join(ignore)}.")
@@ -90,9 +100,10 @@ def group_runs(curves: list[Curve], ignore: Sequence[str], notes: list[str]) -> 
             )
         for task, members in tasks.items():
             for method, seeds in split(members, _namer(agent, telling)).items():
-                groups.append(Group(task, method, _one_per_seed(seeds, notes)))
+                groups.append(Group(task, method, _one_per_seed(seeds, ignored, notes)))
     for group in groups:
         _note_caveats(group, notes)
+    notes += _differences_between_agents(groups, keys)
     return sorted(groups, key=lambda group: (group.task, group.method))
 
 
@@ -104,9 +115,32 @@ def split(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def _namer(agent: str, keys: list[str]) -> Callable[[Curve], str]:
-    return lambda curve: " ".join(
-        [agent, *(f"{key.removeprefix('agent.')}={_value(curve, key)}" for key in keys)]
-    )
+    def name(curve: Curve) -> str:
+        # The shipped repeat differs by task, and naming it would split one method into several.
+        shown = [key for key in keys if key != "env.action_repeat" or not _has_usual_repeat(curve)]
+        return " ".join([agent, *(f"{k.removeprefix('agent.')}={_value(curve, k)}" for k in shown)])
+
+    return name
+
+
+def _has_usual_repeat(curve: Curve) -> bool:
+    facts = {key: curve.settings.get(key) for key in ("agent.name", "env.name", "env.obs")}
+    return curve.settings.get("env.action_repeat") == resolve(facts, "cpu").env.action_repeat
+
+
+def _differences_between_agents(groups: list[Group], keys: list[str]) -> list[str]:
+    """In how they were started, and how they met the task."""
+    tasks: dict[str, list[str]] = {}
+    for task, own in split(groups, lambda group: group.task).items():
+        agents = split((group.curves[0] for group in own), lambda c: c.settings["agent.name"])
+        for key in (key for key in keys if not key.startswith("agent.")):
+            values = {
+                name: " or ".join(sorted(_values(runs, key))) for name, runs in agents.items()
+            }
+            if len(set(values.values())) > 1:
+                listed = ", ".join(f"{value} for {name}" for name, value in sorted(values.items()))
+                tasks.setdefault(f"{key} is {listed}", []).append(task)
+    return [f"{text}, on {'; '.join(names)}." for text, names in tasks.items()]
 
 
 def _task_changes(settings: Flat) -> Flat:
@@ -121,10 +155,11 @@ def _task_changes(settings: Flat) -> Flat:
     return changes
 
 
-def _one_per_seed(curves: list[Curve], notes: list[str]) -> list[Curve]:
+def _one_per_seed(curves: list[Curve], ignored: list[str], notes: list[str]) -> list[Curve]:
     """A repeat of a seed is no new sample, and would narrow the intervals."""
     kept = []
-    for _, repeats in sorted(split(curves, lambda curve: curve.settings["seed"]).items()):
+    seeds = split(curves, lambda c: (c.settings["seed"], *(_value(c, key) for key in ignored)))
+    for _, repeats in sorted(seeds.items()):
         longest = max(repeats, key=lambda curve: curve.steps[-1])
         kept.append(longest)
         for curve in repeats:

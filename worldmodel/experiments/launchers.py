@@ -9,8 +9,8 @@ from typing import Protocol
 from omegaconf import OmegaConf
 
 from worldmodel.config.layers import check
-from worldmodel.config.parsing import Flat
 from worldmodel.experiments.grid import Run, SweepSettings, most_threads
+from worldmodel.files import atomic
 from worldmodel.machine import usable_cores
 
 
@@ -22,16 +22,20 @@ class Launcher(Protocol):
         """The sweep is over, or was interrupted."""
 
 
-def start_training(run: Run, machine: Flat) -> subprocess.Popen:
-    """The run's own settings win over those that the launcher chooses for the machine."""
-    settings = machine | run.settings | {"logdir": str(run.folder.path)}
-    if settings.get("device") == "auto":
-        settings["device"] = machine.get("device", "auto")
-    file = run.file(".yaml")
-    file.write_text(OmegaConf.to_yaml(settings), encoding="utf-8")
+def write_settings(run: Run, device: str, threads: int) -> None:
+    """All three are written out, or a resumed run would keep those of its last machine."""
+    own = check(run.settings)
+    is_open = own.device == "auto" or (own.device == "cuda" and device.startswith("cuda"))
+    settings = run.settings | {"steps": run.steps, "logdir": str(run.folder.path)}
+    settings |= {"device": device if is_open else own.device, "threads": own.threads or threads}
+    with atomic(run.file(".yaml")) as partial:
+        partial.write_text(OmegaConf.to_yaml(settings), encoding="utf-8")
+
+
+def start_training(run: Run) -> subprocess.Popen:
     with run.file(".log").open("ab") as log:
         return subprocess.Popen(
-            [sys.executable, "-m", "worldmodel", "train", str(file.absolute())],
+            [sys.executable, "-m", "worldmodel", "train", str(run.file(".yaml").absolute())],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=subprocess.STDOUT,
@@ -47,25 +51,21 @@ class Local:
     def __init__(self, runs: list[Run], settings: SweepSettings, gpus: int) -> None:
         if all(check(run.settings).device == "cpu" for run in runs):
             gpus = 0
-        cpus = settings.cpus or most_threads(runs)
-        jobs = settings.jobs or gpus or max(1, usable_cores() // cpus)
-        # On a GPU, the run's own choice of threads stands.
-        threads = {"threads": cpus} if settings.cpus or not gpus else {}
-        self._machines: list[Flat] = [
-            threads | ({"device": f"cuda:{slot % gpus}"} if gpus else {})
-            for slot in range(min(jobs, len(runs)))
-        ]
+        self._cpus = settings.cpus or most_threads(runs)
+        jobs = min(len(runs), settings.jobs or gpus or max(1, usable_cores() // self._cpus))
+        self._devices = [f"cuda:{slot % gpus}" if gpus else "auto" for slot in range(jobs)]
         self._waiting = list(runs)
         self._going: dict[int, tuple[Run, subprocess.Popen]] = {}
 
     def poll(self) -> tuple[list[Run], list[Run]]:
-        for slot, machine in enumerate(self._machines):
+        for slot, device in enumerate(self._devices):
             if slot in self._going and self._going[slot][1].poll() is not None:
                 run, process = self._going.pop(slot)
                 note_death(run, process.returncode)
             if slot not in self._going and self._waiting:
                 run = self._waiting.pop(0)
-                self._going[slot] = run, start_training(run, machine)
+                write_settings(run, device, self._cpus)
+                self._going[slot] = run, start_training(run)
         return [run for run, _ in self._going.values()], self._waiting
 
     def close(self) -> None:
@@ -79,5 +79,9 @@ class Local:
 def note_death(run: Run, status: int) -> None:
     """A run that is killed, as for want of memory, cannot say so itself."""
     if status < 0:
-        with run.file(".log").open("a", encoding="utf-8") as log:
-            print(f"Error: killed by {signal.Signals(-status).name}.", file=log)
+        note(run, f"Error: killed by {signal.Signals(-status).name}.")
+
+
+def note(run: Run, line: str) -> None:
+    with run.file(".log").open("a", encoding="utf-8") as log:
+        print(line, file=log)

@@ -2,9 +2,8 @@
 
 from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
-from typing import NamedTuple
 
-from worldmodel.config.layers import check, resolve
+from worldmodel.config.layers import check
 from worldmodel.config.parsing import Flat
 from worldmodel.errors import UserError
 from worldmodel.experiments.grid import Run
@@ -16,13 +15,11 @@ _SMALL |= {"eval.episodes": 1, "env.count": 1, "env.workers": 0}
 _MISTAKES_SHOWN = 10
 
 
-class Findings(NamedTuple):
-    steps: list[int]  # each run's
-    gpus: int  # on this machine
+def preflight(runs: list[Run], is_local: bool) -> int:
+    """Returns how many GPUs this machine has.
 
-
-def preflight(runs: list[Run], is_local: bool) -> Findings:
-    """In a child, so that the process that waits for days holds neither torch nor a GL context."""
+    It runs in a child, so that the process that waits for days holds neither torch nor GL.
+    """
     with closing(Child("Checking the sweep", _examine, runs, is_local)) as child:
         return child.receive()
 
@@ -40,8 +37,7 @@ def _examine(pipe: Connection, runs: list[Run], is_local: bool) -> None:
     if mistakes:
         lines = [f"{label}: {message}" for message, label in mistakes.items()]
         raise UserError("\n  ".join(["Nothing was started.", *lines[:_MISTAKES_SHOWN]]))
-    steps = [resolve(run.settings, check(run.settings).preset or "cpu").steps for run in runs]
-    pipe.send(Findings(steps, torch.cuda.device_count()))
+    pipe.send(torch.cuda.device_count() if torch.cuda.is_available() else 0)
 
 
 def _check(run: Run, is_local: bool, checked: set[str]) -> None:

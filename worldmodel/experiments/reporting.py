@@ -23,8 +23,9 @@ _BANDS = (
 )
 _AGGREGATE = (
     "The mean of the middle half of all runs' final scores, with a 95% stratified bootstrap "
-    "interval. dm_control returns are divided by 1,000. On any other task, 0 and 1 are its lowest "
-    "and highest evaluation in this report. Intervals from under five seeds are too narrow."
+    "interval. dm_control returns are divided by 1,000. With another time limit or arguments, or "
+    "on any other task, 0 and 1 are its lowest and highest evaluation in this report. Intervals "
+    "from under five seeds are too narrow."
 )
 
 
@@ -73,7 +74,9 @@ def report(
         sections = [
             Section("Return against steps", _BANDS, drawn["steps"]),
             Section(
-                "Return against time", "Seconds include compiling and evaluation.", drawn["time"]
+                "Return against time",
+                "With compiling and evaluation, on each run's machine.",
+                drawn["time"],
             ),
             Section("Final scores", "Finished runs, with 95% intervals.", table=tables["scores"]),
             Section("Interquartile mean", _AGGREGATE, drawn.get("iqm"), tables["iqm"]),

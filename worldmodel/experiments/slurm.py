@@ -1,7 +1,8 @@
 """A sweep's runs as a Slurm job array, through submitit."""
 
+import hashlib
 import math
-import shutil
+import os
 import subprocess
 from contextlib import suppress
 from time import monotonic, sleep
@@ -15,9 +16,8 @@ from worldmodel.config.layers import check
 from worldmodel.console import say
 from worldmodel.errors import UserError
 from worldmodel.experiments.grid import Run, SweepSettings, most_threads
-from worldmodel.experiments.launchers import note_death, start_training
+from worldmodel.experiments.launchers import note, note_death, start_training, write_settings
 
-_JOB_NAME = "worldmodel"
 _MAX_ARRAY = 1_000  # Slurm's default limit
 _MAX_TIMEOUTS = 1_000
 _CPUS_WITH_A_GPU = 4
@@ -33,7 +33,7 @@ class Job:
         self._process: subprocess.Popen | None = None
 
     def __call__(self) -> None:
-        self._process = start_training(self._run, {})
+        self._process = start_training(self._run)
         # Not `wait`, whose lock `checkpoint` would find held: it interrupts this very thread.
         while (status := self._process.poll()) is None:
             sleep(0.2)
@@ -54,9 +54,15 @@ class Slurm:
     """Submits the runs that are not in the queue already. Jobs outlive the command."""
 
     def __init__(self, runs: list[Run], settings: SweepSettings) -> None:
-        require_slurm()
-        self._runs = runs
-        self._states = _queue()
+        self._runs, self._logs = runs, runs[0].file("").parent
+        # Job numbers come round again, so the name says whose a job is.
+        self._name = f"worldmodel-{hashlib.sha256(bytes(self._logs.resolve())).hexdigest()[:8]}"
+        self._states = _queue(self._name)
+        self._parameters = _parameters(runs, settings)
+        self._parameters["job_name"] = self._name
+        cpus = self._parameters["cpus_per_task"]
+        for run in runs:  # a GPU run's further cores are for its simulators
+            write_settings(run, "auto", 1 if "gres" in self._parameters else cpus)
         files = [run.file(".job") for run in runs]
         self._ids = {
             run.label: file.read_text()
@@ -65,15 +71,15 @@ class Slurm:
         }
         new = [run for run in runs if self._ids.get(run.label) not in self._states]
         if len(new) < len(runs):
-            say(f"Already in the queue: {len(runs) - len(new)}")
+            say(f"Already in the queue, with the resources they had: {len(runs) - len(new)}")
         for start in range(0, len(new), _MAX_ARRAY):
-            self._submit(new[start : start + _MAX_ARRAY], settings)
+            self._submit(new[start : start + _MAX_ARRAY])
         self._asked_at = monotonic()
 
     def poll(self) -> tuple[list[Run], list[Run]]:
         if monotonic() - self._asked_at > _SECONDS_BETWEEN_QUERIES:
             with suppress(UserError):  # a controller that is restarting; its jobs go on
-                self._states = _queue()
+                self._states = _queue(self._name)
             self._asked_at = monotonic()
         states = [(run, self._states.get(self._ids[run.label])) for run in self._runs]
         going = [run for run, state in states if state == "RUNNING"]
@@ -84,10 +90,12 @@ class Slurm:
             arrays = " ".join(sorted({job.partition("_")[0] for job in queued}))
             say(f"The jobs go on, and the same command follows them. To stop: scancel {arrays}")
 
-    def _submit(self, runs: list[Run], settings: SweepSettings) -> None:
-        folder = runs[0].file("").parent / "slurm"
+    def _submit(self, runs: list[Run]) -> None:
+        folder = self._logs / "slurm"
         executor = submitit.SlurmExecutor(folder, max_num_timeout=_MAX_TIMEOUTS)
-        executor.update_parameters(**_parameters(runs, settings))
+        executor.update_parameters(**self._parameters)
+        for run in runs:
+            note(run, f"Sent to Slurm. If nothing follows, look in {folder}")
         try:
             jobs = executor.submit_array([Job(run) for run in runs])
         except FailedJobError as error:
@@ -98,11 +106,6 @@ class Slurm:
         say(f"Submitted to Slurm as job {jobs[0].job_id.partition('_')[0]}")
 
 
-def require_slurm() -> None:
-    if shutil.which("sbatch") is None:
-        raise UserError("sweep.launcher=slurm needs sbatch. Run this on the cluster's login node.")
-
-
 def _parameters(runs: list[Run], settings: SweepSettings) -> dict[str, Any]:
     slurm, gpus = settings.slurm, settings.slurm.gpus
     if gpus is None:
@@ -110,7 +113,6 @@ def _parameters(runs: list[Run], settings: SweepSettings) -> dict[str, Any]:
         wanted = any(check(run.settings).device != "cpu" for run in runs)
         gpus = int(wanted and "gpu" in _ask("sinfo", "--format=%G", *partition))
     parameters = {
-        "job_name": _JOB_NAME,
         "partition": slurm.partition,
         "account": slurm.account,
         "time": slurm.minutes,
@@ -118,7 +120,7 @@ def _parameters(runs: list[Run], settings: SweepSettings) -> dict[str, Any]:
         "gres": f"gpu:{gpus}" if gpus else None,
         "mem": slurm.memory_gb and f"{math.ceil(slurm.memory_gb * 1024)}M",
         "array_parallelism": settings.jobs,
-        "setup": list(slurm.setup),
+        "setup": [slurm.setup] if isinstance(slurm.setup, str) else list(slurm.setup),
         # Slurm may warn up to a minute early, so a short job needs a late warning.
         "signal_delay_s": min(_SECONDS_TO_SAVE, 15 * slurm.minutes),
         "stderr_to_stdout": True,
@@ -127,14 +129,18 @@ def _parameters(runs: list[Run], settings: SweepSettings) -> dict[str, Any]:
     return {key: value for key, value in parameters.items() if value is not None}
 
 
-def _queue() -> dict[str, str]:
-    """The state of each of the user's jobs. Unlike `sacct`, this needs no accounting database."""
-    lines = _ask("squeue", "--me", "--array", "--format=%i %T").splitlines()
+def _queue(name: str) -> dict[str, str]:
+    """The state of each job of this name. Unlike `sacct`, this needs no accounting database."""
+    lines = _ask(
+        "squeue", "--me", "--all", f"--name={name}", "--array", "--format=%i %T"
+    ).splitlines()
     return dict(line.split() for line in lines)
 
 
 def _ask(*command: str) -> str:
-    result = subprocess.run([*command, "--noheader"], capture_output=True, text=True, check=False)
+    # These variables would filter the answer.
+    plain = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SINFO_"))}
+    result = subprocess.run([*command, "--noheader"], env=plain, capture_output=True, text=True)
     if result.returncode:
         raise UserError(f"{command[0]} failed: {result.stderr.strip()}")
     return result.stdout

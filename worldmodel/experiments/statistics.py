@@ -62,6 +62,8 @@ def aggregate(groups: Sequence[Group], notes: list[str]) -> list[Aggregate]:
         tasks = max(({group.task for group in own} for own in methods.values()), key=len)
         if others := sorted({group.task for group in kind} - tasks):
             notes.append(f"The aggregate on {observation} leaves out: {'; '.join(others)}.")
+        if scaled := sorted({g.task for g in kind if not g.scores_up_to_1000} & tasks):
+            notes.append(f"Scaled by this report's own lowest and highest: {'; '.join(scaled)}.")
         budgets = set()
         for method, own in sorted(methods.items()):
             own = [group for group in own if group.task in tasks]
@@ -75,7 +77,8 @@ def aggregate(groups: Sequence[Group], notes: list[str]) -> list[Aggregate]:
                 for group in own
             ]
             goals = sorted({group.goal for group in own})
-            budgets.add(steps := " or ".join(f"{goal:,}" for goal in goals))
+            steps = " or ".join(f"{goal:,}" for goal in goals)
+            budgets.add(tuple(group.goal for group in own))
             mean = float(np.mean([task.mean() for task in scores]))
             counts = len(scores), sum(map(len, scores))
             aggregates.append(
@@ -87,7 +90,7 @@ def aggregate(groups: Sequence[Group], notes: list[str]) -> list[Aggregate]:
 
 
 def _range(groups: Sequence[Group]) -> tuple[float, float]:
-    if groups[0].suite_task:
+    if groups[0].scores_up_to_1000:
         return _SUITE_RANGE
     returns = np.concatenate([curve.returns for group in groups for curve in group.curves])
     return returns.min(), returns.max()

@@ -1,15 +1,16 @@
 """`sweep`: every run of a grid, checked first, and then brought to its end."""
 
+import shutil
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from worldmodel.config.layers import check, shipped_sweep
-from worldmodel.config.parsing import Source, is_file_name, parse
+from worldmodel.config.parsing import Flat, Source, is_file_name, is_runs_config, parse
 from worldmodel.config.schema import NO_SIMULATOR
 from worldmodel.console import say
 from worldmodel.errors import UserError
@@ -47,25 +48,31 @@ def sweep(*sources: Source, dry_run: bool = False, **settings: Any) -> Sweep:
     files = [shipped_sweep(source) for source in sources if is_file_name(source)]
     written = parse(files)
     overrides = parse([*(source for source in sources if not is_file_name(source)), settings])
-    default = f"runs/{files[0].stem if files else 'sweep'}"
-    root = Path(str((written | overrides).get("logdir") or default)).expanduser()
-    options, runs = expand(written, overrides, root)
-    findings = preflight(runs, options.launcher == "local")
-    goals = {run.label: steps for run, steps in zip(runs, findings.steps, strict=True)}
+    options, runs = expand(written, overrides, root := _logdir(files, written, overrides))
+    if options.launcher == "slurm" and shutil.which("sbatch") is None:
+        raise UserError("sweep.launcher=slurm needs sbatch. Run this on the cluster's login node.")
+    gpus = preflight(runs, options.launcher == "local")
 
-    due = [run for run in runs if not _is_finished(run, goals[run.label])]
+    due = [run for run in runs if not _is_finished(run)]
     say(f"{len(runs)} runs, of which {len(runs) - len(due)} are finished")
     failures = {}
     if due and not dry_run:
-        with _claim(root), closing(_launcher(due, options, findings.gpus)) as launcher:
-            failures = _follow(launcher, due, goals)
+        with _claim(root), closing(_launcher(due, options, gpus)) as launcher:
+            failures = _follow(launcher, due)
     skipped = [run.folder.path for run in due if dry_run]
     unfinished = {*failures, *skipped}
     finished = [run.folder.path for run in runs if run.folder.path not in unfinished]
     return Sweep(root, finished, failures, skipped)
 
 
-def _claim(root: Path) -> Any:
+def _logdir(files: list[Path], written: Flat, overrides: Flat) -> Path:
+    own = None if any(map(is_runs_config, files)) else written.get("logdir")
+    trial = "-debug" * (overrides.get("preset") == "debug")
+    default = own or f"runs/{files[0].stem if files else 'sweep'}"
+    return Path(str(overrides.get("logdir") or f"{default}{trial}")).expanduser()
+
+
+def _claim(root: Path) -> AcquireReturnProxy:
     try:
         (root / "logs").mkdir(parents=True, exist_ok=True)
         return FileLock(root / "logs/.lock", blocking=False).acquire()
@@ -83,19 +90,20 @@ def _launcher(runs: list[Run], options: SweepSettings, gpus: int) -> Launcher:
     return Slurm(runs, options)
 
 
-def _follow(launcher: Launcher, runs: list[Run], goals: dict[str, int]) -> dict[Path, str]:
+def _follow(launcher: Launcher, runs: list[Run]) -> dict[Path, str]:
     """Show progress until no run is left, and return the failures."""
-    starts = {run.label: min(goals[run.label], latest_step(run.folder.metrics)) for run in runs}
+    starts = {run.label: min(run.steps, latest_step(run.folder.metrics)) for run in runs}
     reached, failures, stop = dict(starts), {}, Stop()
     left = {run.label: run for run in runs}
-    total = sum(goals[label] - start for label, start in starts.items())
+    total = sum(run.steps - starts[run.label] for run in runs)
     with stop.listening(), Progress(total) as progress, suppress(Stopped):
         while True:
             going, waiting = launcher.poll()
             for label in sorted(left.keys() - {run.label for run in going + waiting}):
                 stop.check()  # Ctrl-C reaches the runs too, which have then not failed
-                run, reached[label] = left.pop(label), goals[label]
-                if _is_finished(run, goals[label]):
+                run = left.pop(label)
+                reached[label] = run.steps
+                if _is_finished(run):
                     scores = list(evaluation_returns(run.folder.metrics).values())
                     outcome = f"return {scores[-1]:.1f}" if scores else "finished"
                 else:
@@ -114,10 +122,10 @@ def _follow(launcher: Launcher, runs: list[Run], goals: dict[str, int]) -> dict[
     stop.exit()
 
 
-def _is_finished(run: Run, steps: int) -> bool:
+def _is_finished(run: Run) -> bool:
     """The last checkpoint is written before the last evaluation."""
     saved = run.folder.saved_steps()
-    if not saved or saved[-1] < steps:
+    if not saved or saved[-1] < run.steps:
         return False
     return saved[-1] in evaluation_returns(run.folder.metrics) or _has_no_simulator(run)
 
@@ -128,7 +136,7 @@ def _has_no_simulator(run: Run) -> bool:
 
 def _cause(run: Run) -> str:
     log = run.file(".log")
-    if not log.exists():
-        return f"it never started. See {log.parent}"
     lines = log.read_text(encoding="utf-8", errors="replace").strip().splitlines() or [""]
+    if lines[-1].startswith("  ") and any(line.startswith("Final ") for line in lines[-9:]):
+        return "it was started with fewer steps. Repeat the command to go on."
     return f"{lines[-1].removeprefix('Error: ')} (See {log})"

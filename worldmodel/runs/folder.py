@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
 from worldmodel.config.layers import check
-from worldmodel.config.parsing import Flat
+from worldmodel.config.parsing import Flat, is_under
 from worldmodel.config.schema import MACHINE_KEYS, Config
 from worldmodel.errors import UserError
 from worldmodel.files import atomic, remove_partial
@@ -88,7 +88,8 @@ class RunFolder:
 def run_name(user: Flat) -> str:
     """The same for the same experiment, so that repeating a command continues its run."""
     config, shown = check(user), {"agent.name", "env.name", "seed"}
-    others = {k: v for k, v in user.items() if k not in {"steps", *shown, *MACHINE_KEYS}}
+    free = ["steps", *shown, *MACHINE_KEYS, "env.workers", "checkpoint", "log", "wandb"]
+    others = {key: value for key, value in user.items() if not is_under(key, free)}
     task = "restored" if config.init.checkpoint and "env.name" not in user else config.env.name
     name = f"{config.agent['name']}-{task}-seed{config.seed}"
     if others:

@@ -14,13 +14,13 @@ from worldmodel.console import say
 from worldmodel.data.steps import Steps, stack
 from worldmodel.envs.batch import EVALUATION_STREAM
 from worldmodel.envs.env import Env, Score, Seeds
+from worldmodel.envs.simulator import VIDEO_SIZE
 from worldmodel.errors import RunError, UserError
 from worldmodel.runs.media import write_video
 from worldmodel.training.agent import Agent, check_actions
 
 MAX_COPIES = 16
 OPENING_STEPS = 50
-VIDEO_SIZE = 256
 _MAX_VIDEO_FRAMES = 500
 _MIN_SECONDS_PER_FRAME = 0.04
 

@@ -92,6 +92,8 @@ class Model:
         choices = self._spaces.action_size
         if key == "action" and self._spaces.discrete and ((array < 0) | (array >= choices)).any():
             raise UserError(f"An action must be an index from 0 to {choices - 1}.")
+        if key == "action" and not self._spaces.discrete and (np.abs(array) > 1 + 1e-6).any():
+            raise UserError("Actions must be scaled from the environment's bounds to [-1, 1].")
         return torch.from_numpy(array.astype(blank.dtype)).to(self._device)
 
     def _latents(self, latents: ArrayLike) -> Tensor:

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from worldmodel.config.schema import EnvSettings
-from worldmodel.data.steps import Spaces, stack
+from worldmodel.data.steps import Spaces, Steps, stack
 from worldmodel.envs.as_gymnasium import AsGymnasium
 from worldmodel.envs.gym_actions import map_actions
 from worldmodel.envs.gym_observations import ObservationReader
@@ -47,11 +47,21 @@ class Policy:
         """No shipped agent acts on the `reward`."""
         self._reward += reward
         if self._calls % self._repeat == 0:
-            seen = self._reader.read(observation)
-            step = self._spaces.blank_step() | {key: seen[key] for key in self._spaces.observations}
+            step = self._spaces.blank_step() | self._read(observation)
             step["action"], step["reward"] = self._action, np.array(self._reward, np.float32)
             step["is_first"] = np.array(self._calls == 0)
             actions, self._state = self._agent.act(stack([step]), self._state, self._explore)
             self._action, self._reward = actions[0], 0.0
         self._calls += 1
         return self._to_native(self._action)
+
+    def _read(self, observation: Any) -> Steps:
+        try:
+            seen = self._reader.read(observation)
+            if (shapes := {key: part.shape for key, part in seen.items()}) != self._reader.shapes:
+                raise ValueError(f"it is read as {shapes}, not {self._reader.shapes}")
+        except (ValueError, TypeError) as error:
+            raise UserError(
+                f"A policy takes one observation of its environment, without the info: {error}"
+            ) from None
+        return {key: seen[key] for key in self._spaces.observations}
