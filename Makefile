@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: quickstart setup test lint docs peers
 
 quickstart: setup
-	$(BIN)/worldmodel train env=dmc:cartpole-swingup steps=40000
+	$(BIN)/worldmodel train env=dmc:cartpole-swingup steps=20000
 
 setup: .venv/.installed
 

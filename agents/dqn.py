@@ -10,8 +10,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from worldmodel.data.steps import Steps
-from worldmodel.models.frames import Experience, FrameEncoder, Tensors
-from worldmodel.models.networks import masked_mean
+from worldmodel.models.frames import Experience, FrameEncoder
+from worldmodel.models.networks import Tensors, masked_mean
 from worldmodel.models.q_network import Choices, FactoredQ, action_value
 from worldmodel.models.targets import follow, target_copy
 from worldmodel.settings import Fraction

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from worldmodel.data.steps import Steps
+from worldmodel.models.networks import Tensors
 from worldmodel.models.planner import Planner, PlannerSettings
-from worldmodel.models.world_model import Batch
 from worldmodel.training.agent import Context, Metrics, to_tensors
 from worldmodel.training.exploration import Schedule, perturb
 from worldmodel.training.model_learner import (
@@ -54,7 +54,7 @@ class PlanetCem(ReplayAgent):
 
     @torch.no_grad()
     def policy(
-        self, step: Batch, state: State, plans: bool, explore: bool, scale: Tensor
+        self, step: Tensors, state: State, plans: bool, explore: bool, scale: Tensor
     ) -> tuple[Tensor | None, State]:
         h, s, plan = state
         latent = self.model.filter(h, s, step, torch.zeros_like(s))
@@ -66,7 +66,7 @@ class PlanetCem(ReplayAgent):
                 action = perturb(action, scale, self.context.spaces.action_size)
         return action, (latent.h, latent.s, plan)
 
-    def track(self, steps: Batch) -> None:
+    def track(self, steps: Tensors) -> None:
         self.model.track(steps)
 
     def update(self) -> Metrics | None:

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from worldmodel.data.steps import Steps
 from worldmodel.models.imagination import imagine
+from worldmodel.models.networks import Tensors
 from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.models.rssm import Latent
 from worldmodel.models.sac import SacSettings, SoftActorCritic, Transitions
 from worldmodel.models.transition_pool import TransitionPool
-from worldmodel.models.world_model import Batch
 from worldmodel.settings import Settings
 from worldmodel.training.agent import Context, Metrics, to_tensors
 from worldmodel.training.exploration import Schedule, perturb
@@ -98,7 +98,7 @@ class PlanetSac(ReplayAgent):
 
     @torch.no_grad()
     def policy(
-        self, step: Batch, state: State, explore: bool, scale: Tensor
+        self, step: Tensors, state: State, explore: bool, scale: Tensor
     ) -> tuple[Tensor, State]:
         h, s = state
         latent = self.model.filter(
@@ -110,14 +110,14 @@ class PlanetSac(ReplayAgent):
             action = perturb(action, scale, self.sac.actor.actions)
         return action, (latent.h, latent.s)
 
-    def track(self, steps: Batch) -> None:
+    def track(self, steps: Tensors) -> None:
         self.model.track(steps)
 
     def update(self) -> Metrics | None:
         batch = self.next_batch(self.settings.batch, self.settings.length)
         return None if batch is None else self.learn(batch)
 
-    def learn(self, batch: Batch) -> Metrics:
+    def learn(self, batch: Tensors) -> Metrics:
         """One model update, then SAC updates on the latents that it computed."""
         transitions, metrics = self._update_model(batch)
         self.pool.add(*transitions)
@@ -125,13 +125,13 @@ class PlanetSac(ReplayAgent):
             metrics |= self._update_sac(self.pool.sample(self.settings.sac.batch))
         return metrics
 
-    def update_model(self, batch: Batch) -> tuple[list[Transitions], Metrics]:
+    def update_model(self, batch: Tensors) -> tuple[list[Transitions], Metrics]:
         posterior, metrics = self.model_learner.update(batch)
         real = self.transitions(batch, posterior)
         imagined = [self.imagined(posterior, real.valid)] if self.settings.imagination.steps else []
         return [real, *imagined], metrics
 
-    def transitions(self, batch: Batch, posterior: Latent) -> Transitions:
+    def transitions(self, batch: Tensors, posterior: Latent) -> Transitions:
         """L latents give L - 1 transitions, less those in which the state is still warming up."""
         skip, sac = self.settings.warm_up, self.settings.sac
         steps = {key: value[skip:] for key, value in batch.items()}

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from worldmodel.data.open_episodes import OpenEpisodes
 from worldmodel.data.steps import Steps, concatenate
-from worldmodel.models.frames import Tensors
-from worldmodel.models.networks import masked_mean
+from worldmodel.models.networks import Tensors, masked_mean
 from worldmodel.models.policy import PolicySettings
 from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.settings import Fraction

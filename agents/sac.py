@@ -9,7 +9,8 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from worldmodel.data.steps import Steps
-from worldmodel.models.frames import Experience, FrameEncoder, Tensors
+from worldmodel.models.frames import Experience, FrameEncoder
+from worldmodel.models.networks import Tensors
 from worldmodel.models.sac import SacSettings, SoftActorCritic
 from worldmodel.training.agent import Context, Metrics, to_tensors
 from worldmodel.training.sac_learner import SacLearner, sac_architecture

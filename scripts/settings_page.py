@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from worldmodel.config.layers import check
 from worldmodel.config.parsing import flatten, read_yaml
 from worldmodel.config.schema import Config
-from worldmodel.experiments.grid import SweepSettings
+from worldmodel.experiments.sweeps.grid import SweepSettings
 from worldmodel.training.agent import agent_class_and_settings
 
 ROOT = Path(__file__).parents[1]

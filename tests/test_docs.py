@@ -16,7 +16,9 @@ def blocks(page, language):
 
 
 def run_commands(page, change=lambda line: line):
-    for line in re.findall(r"^worldmodel .*", "".join(blocks(page, "sh")), re.MULTILINE):
+    for line in re.findall(
+        r"^worldmodel .*", "".join(blocks(page, "sh")).replace("\\\n", ""), re.MULTILINE
+    ):
         with pytest.raises(SystemExit, match=r"^0$"):
             main(shlex.split(change(line))[1:])
 

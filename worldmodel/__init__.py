@@ -8,8 +8,8 @@ from worldmodel.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from worldmodel.experiments.dreaming import dream
-    from worldmodel.experiments.reporting import report
-    from worldmodel.experiments.sweeping import sweep
+    from worldmodel.experiments.reports.reporting import report
+    from worldmodel.experiments.sweeps.sweeping import sweep
     from worldmodel.runs.inspection import inspect
     from worldmodel.training.saved import evaluate, load
     from worldmodel.training.trainer import train
@@ -37,8 +37,8 @@ _MODULES = {
     "load": "training.saved",
     "inspect": "runs.inspection",
     "dream": "experiments.dreaming",
-    "sweep": "experiments.sweeping",
-    "report": "experiments.reporting",
+    "sweep": "experiments.sweeps.sweeping",
+    "report": "experiments.reports.reporting",
 }
 
 

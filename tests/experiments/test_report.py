@@ -13,7 +13,7 @@ from worldmodel.cli import main
 from worldmodel.config.layers import resolve
 from worldmodel.config.parsing import parse
 from worldmodel.experiments.outputs import Table
-from worldmodel.experiments.statistics import interquartile_mean, mean_with_interval
+from worldmodel.experiments.reports.statistics import interquartile_mean, mean_with_interval
 
 
 def make_run(folder, returns, *words, late=0):

@@ -12,8 +12,8 @@ import worldmodel
 from worldmodel import UserError
 from worldmodel.config.layers import check, shipped_sweep
 from worldmodel.config.parsing import parse, read_yaml
-from worldmodel.experiments import launchers
-from worldmodel.experiments.grid import SweepSettings, expand
+from worldmodel.experiments.sweeps import launchers
+from worldmodel.experiments.sweeps.grid import SweepSettings, expand
 from worldmodel.runs.metrics import latest_step
 from worldmodel.training.agent import agent_class_and_settings
 

@@ -1,5 +1,6 @@
 """The dm_control suite."""
 
+import logging
 import math
 from importlib.util import find_spec
 
@@ -19,6 +20,8 @@ with gl.disabled():
 from worldmodel.envs.camera import Camera
 
 _UNLIMITED = 1e9  # MuJoCo's bound for an actuator with no range is 1e10
+# Each load of the suite's own cheetah warns of this, and a user can do nothing about it.
+logging.getLogger("absl").addFilter(lambda record: "settotalmass" not in record.getMessage())
 
 
 class DmControl:

@@ -68,6 +68,7 @@ class HorizonErrors:
             axes.set(title=title, xlabel="decisions ahead", ylabel="mean absolute error")
             axes.set_ylim(bottom=0)
             axes.legend()
+        termination.set_ylim(top=max(0.01, termination.get_ylim()[1]))  # less is only rounding
         return save_figure(figure, path)
 
     def __str__(self) -> str:

@@ -9,12 +9,10 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from worldmodel.models.convolutions import Layer
-from worldmodel.models.networks import Style
+from worldmodel.models.networks import Style, Tensors
 from worldmodel.models.observations import Encoder, EncoderSettings, Layers, Shapes
 from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.models.sac import Transitions
-
-Tensors = dict[str, Tensor]
 
 
 class StackedEncoderSettings(EncoderSettings):

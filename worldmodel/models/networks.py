@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from worldmodel.models.precision import without_autocast
 from worldmodel.settings import Settings
 
+Tensors = dict[str, Tensor]  # steps, or some of their fields
 _ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "elu": nn.ELU, "tanh": nn.Tanh}
 
 

@@ -23,7 +23,7 @@ class PolicySettings(FrameSettings):
     """Of a continuous action"""
 
 
-class Policy(nn.Module):
+class PolicyNetwork(nn.Module):
     ARCHITECTURE = ("layers", "activation", "layer_norm")
 
     def __init__(self, inputs: int, actions: int, discrete: bool, settings: PolicySettings) -> None:

@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from worldmodel.models.distributions import gaussian_kl
-from worldmodel.models.networks import Style, masked_mean, mlp
+from worldmodel.models.networks import Style, Tensors, masked_mean, mlp
 from worldmodel.models.observations import (
     Decoder,
     DecoderSettings,
@@ -19,8 +19,6 @@ from worldmodel.models.rssm import Latent, Rssm, RssmSettings
 from worldmodel.models.scaling import RewardScale
 from worldmodel.models.unrolling import unrolled
 from worldmodel.settings import Settings
-
-Batch = dict[str, Tensor]
 
 
 class LossWeights(Settings):
@@ -74,7 +72,7 @@ class WorldModel(nn.Module):
         self.reward = RewardHead(self.rssm.size, settings)
         self.continuation = mlp(self.rssm.size, settings.heads, 1, settings)
 
-    def track(self, steps: Batch) -> None:
+    def track(self, steps: Tensors) -> None:
         """Take newly collected steps into the running statistics."""
         if self.settings.normalise:
             self.encoder.track(steps)
@@ -84,12 +82,12 @@ class WorldModel(nn.Module):
         device = self.rssm.state_input.weight.device
         return torch.randn(*shape, self.settings.rssm.stochastic, device=device)
 
-    def filter(self, h: Tensor, s: Tensor, step: Batch, noise: Tensor) -> Latent:
+    def filter(self, h: Tensor, s: Tensor, step: Tensors, noise: Tensor) -> Latent:
         """The posterior after one more step of each environment."""
         inputs = self._inputs(step | self.encoder.standardise(step))
         return self.rssm.observe(h, s, *inputs, step["is_first"], noise)
 
-    def observe(self, batch: Batch, noise: Tensor) -> Latent:
+    def observe(self, batch: Tensors, noise: Tensor) -> Latent:
         """Posteriors (time, batch, ...) of standardised sequences, each from a blank state."""
         actions, embeddings = self._inputs(batch)
         length, count = noise.shape[:2]
@@ -100,12 +98,12 @@ class WorldModel(nn.Module):
                 h, s = latents[-1][:2]
         return Latent.stack(latents)
 
-    def infer(self, batch: Batch) -> tuple[Batch, Latent]:
+    def infer(self, batch: Tensors) -> tuple[Tensors, Latent]:
         """The batch with its observations standardised, and its sampled posteriors."""
         batch = batch | self.encoder.standardise(batch)
         return batch, self.observe(batch, self.noise(*batch["reward"].shape))
 
-    def loss(self, batch: Batch) -> tuple[Tensor, Latent, dict[str, Tensor]]:
+    def loss(self, batch: Tensors) -> tuple[Tensor, Latent, dict[str, Tensor]]:
         """The weighted loss, the posteriors, and each unweighted term."""
         batch, posterior = self.infer(batch)
         total, terms = self._losses(batch, posterior)
@@ -118,10 +116,10 @@ class WorldModel(nn.Module):
     def continuation_probability(self, features: Tensor) -> Tensor:
         return self.continuation(features).squeeze(-1).sigmoid()
 
-    def _inputs(self, steps: Batch) -> tuple[Tensor, Tensor]:
+    def _inputs(self, steps: Tensors) -> tuple[Tensor, Tensor]:
         return self.rssm.project(steps["action"], self.encoder(steps))
 
-    def _losses(self, batch: Batch, posterior: Latent) -> tuple[Tensor, dict[str, Tensor]]:
+    def _losses(self, batch: Tensors, posterior: Latent) -> tuple[Tensor, dict[str, Tensor]]:
         weights, features = self.settings.weights, posterior.features()
         decoded, steps = self.decoder(features), batch["reward"].numel()
         with without_autocast(features):  # which would copy every image to fp32
@@ -145,7 +143,7 @@ class WorldModel(nn.Module):
         terms["kl"] = to_prior.mean()
         return total + kl.mean(), {key: term.detach() for key, term in terms.items()}
 
-    def _overshooting(self, batch: Batch, posterior: Latent) -> Tensor:
+    def _overshooting(self, batch: Tensors, posterior: Latent) -> Tensor:
         """The mean KL from posteriors to priors rolled out over 2 or more steps of one episode."""
         latent, unbroken = posterior, torch.ones_like(batch["is_first"])
         kls, masks = [], []
@@ -161,6 +159,6 @@ class WorldModel(nn.Module):
         return masked_mean(torch.cat(kls).clamp(min=self.settings.free_nats), torch.cat(masks))
 
 
-def _resets(batch: Batch) -> Tensor:
+def _resets(batch: Tensors) -> Tensor:
     first = batch["is_first"]
     return torch.cat([torch.ones_like(first[:1]), first[1:]])

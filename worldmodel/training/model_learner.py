@@ -5,8 +5,9 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from worldmodel.models.networks import Tensors
 from worldmodel.models.rssm import Latent
-from worldmodel.models.world_model import Batch, WorldModel, WorldModelSettings
+from worldmodel.models.world_model import WorldModel, WorldModelSettings
 from worldmodel.settings import Settings
 from worldmodel.training.agent import Context
 from worldmodel.training.optimiser import AdamSettings, Optimiser
@@ -39,7 +40,7 @@ class ModelLearner:
         self.model.to(self._backend.device)
         self.optimiser = Optimiser(self.model.parameters(), settings.adam)
 
-    def update(self, batch: Batch) -> tuple[Latent, dict[str, Tensor]]:
+    def update(self, batch: Tensors) -> tuple[Latent, dict[str, Tensor]]:
         """Returns the posteriors with their gradient stopped."""
         with self._backend.autocast():
             if not self.optimiser.trainable:  # frozen: the latents are all that is wanted

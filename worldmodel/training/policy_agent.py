@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from worldmodel.data.steps import Steps
-from worldmodel.models.frames import FrameEncoder, Tensors
-from worldmodel.models.networks import mlp
-from worldmodel.models.policy import Policy
+from worldmodel.models.frames import FrameEncoder
+from worldmodel.models.networks import Tensors, mlp
+from worldmodel.models.policy import PolicyNetwork
 from worldmodel.models.scaling import RewardScale
 from worldmodel.training.agent import Agent, Context, to_tensors
 from worldmodel.training.optimiser import Optimiser
@@ -22,15 +22,15 @@ class PolicyAgent(Agent):
 
     architecture = {  # noqa: RUF012
         "encoder": FrameEncoder.ARCHITECTURE,
-        "actor": (*Policy.ARCHITECTURE, "encoder"),
-        "critic": (*Policy.ARCHITECTURE, "encoder"),
+        "actor": (*PolicyNetwork.ARCHITECTURE, "encoder"),
+        "critic": (*PolicyNetwork.ARCHITECTURE, "encoder"),
     }
 
     def __init__(self, settings: Any, context: Context, has_critic: bool) -> None:
         super().__init__(settings, context)
         spaces, backend = context.spaces, context.backend
         self.encoder = FrameEncoder(spaces.observations, settings)
-        self.actor = Policy(self.encoder.size, spaces.action_size, spaces.discrete, settings)
+        self.actor = PolicyNetwork(self.encoder.size, spaces.action_size, spaces.discrete, settings)
         self.components.update({"encoder": self.encoder, "actor": self.actor})
         if has_critic:
             self.critic = mlp(self.encoder.size, settings.layers, 1, settings, gain=0.0)

@@ -2,7 +2,8 @@
 
 from pydantic import NonNegativeInt
 
-from worldmodel.models.frames import Experience, FrameEncoder, FrameSettings, Tensors
+from worldmodel.models.frames import Experience, FrameEncoder, FrameSettings
+from worldmodel.models.networks import Tensors
 from worldmodel.models.scaling import RewardScale
 from worldmodel.training.agent import Context
 from worldmodel.training.replay_agent import ReplayAgent, ReplaySettings

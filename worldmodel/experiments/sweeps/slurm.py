@@ -15,8 +15,8 @@ from submitit.core.utils import FailedJobError
 from worldmodel.config.layers import check
 from worldmodel.console import say
 from worldmodel.errors import UserError
-from worldmodel.experiments.grid import Run, SweepSettings, most_threads
-from worldmodel.experiments.launchers import note, note_death, start_training, write_settings
+from worldmodel.experiments.sweeps.grid import Run, SweepSettings, most_threads
+from worldmodel.experiments.sweeps.launchers import note, note_death, start_training, write_settings
 
 _MAX_ARRAY = 1_000  # Slurm's default limit
 _MAX_TIMEOUTS = 1_000

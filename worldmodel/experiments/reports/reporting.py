@@ -8,13 +8,13 @@ from pathlib import Path
 import matplotlib
 
 from worldmodel.errors import UserError
-from worldmodel.experiments import figures
-from worldmodel.experiments.curves import read_curves
-from worldmodel.experiments.grouping import Group, group_runs, split
 from worldmodel.experiments.outputs import Cell, Table, output_folder
-from worldmodel.experiments.page import Section, write_page
-from worldmodel.experiments.published import published
-from worldmodel.experiments.statistics import Aggregate, aggregate, mean_with_interval
+from worldmodel.experiments.reports import figures
+from worldmodel.experiments.reports.curves import read_curves
+from worldmodel.experiments.reports.grouping import Group, group_runs, split
+from worldmodel.experiments.reports.page import Section, write_page
+from worldmodel.experiments.reports.published import published
+from worldmodel.experiments.reports.statistics import Aggregate, aggregate, mean_with_interval
 
 _DPI = 150
 _BANDS = (
@@ -78,8 +78,8 @@ def report(
                 "With compiling and evaluation, on each run's machine.",
                 drawn["time"],
             ),
-            Section("Final scores", "Finished runs, with 95% intervals.", table=tables["scores"]),
             Section("Interquartile mean", _AGGREGATE, drawn.get("iqm"), tables["iqm"]),
+            Section("Final scores", "Finished runs, with 95% intervals.", table=tables["scores"]),
             Section(
                 "Published curves",
                 "Points from released learning curves.",

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
-from worldmodel.experiments.grouping import Group, split
+from worldmodel.experiments.reports.grouping import Group, split
 
 
 class Point(NamedTuple):

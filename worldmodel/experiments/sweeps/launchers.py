@@ -9,7 +9,7 @@ from typing import Protocol
 from omegaconf import OmegaConf
 
 from worldmodel.config.layers import check
-from worldmodel.experiments.grid import Run, SweepSettings, most_threads
+from worldmodel.experiments.sweeps.grid import Run, SweepSettings, most_threads
 from worldmodel.files import atomic
 from worldmodel.machine import usable_cores
 

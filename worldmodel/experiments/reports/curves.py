@@ -10,7 +10,7 @@ import numpy as np
 
 from worldmodel.config.parsing import Flat, read_settings
 from worldmodel.errors import UserError
-from worldmodel.experiments.grid import MAX_RUNS
+from worldmodel.experiments.sweeps.grid import MAX_RUNS
 from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.metrics import read_evaluations
 

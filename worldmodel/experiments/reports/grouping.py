@@ -12,7 +12,7 @@ from worldmodel.config.layers import resolve
 from worldmodel.config.parsing import Flat, is_under
 from worldmodel.config.schema import EnvSettings
 from worldmodel.errors import UserError, unknown
-from worldmodel.experiments.curves import Curve
+from worldmodel.experiments.reports.curves import Curve
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worldmodel.experiments.grouping import Group, split
+from worldmodel.experiments.reports.grouping import Group, split
 
 _RESAMPLES = 2_000
 _PERCENTILES = (2.5, 97.5)

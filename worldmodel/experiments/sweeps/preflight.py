@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 from worldmodel.config.layers import check
 from worldmodel.config.parsing import Flat
 from worldmodel.errors import UserError
-from worldmodel.experiments.grid import Run
+from worldmodel.experiments.sweeps.grid import Run
 from worldmodel.processes import Child
 
 # Enough to find the same mistakes, with one simulator and no GPU.

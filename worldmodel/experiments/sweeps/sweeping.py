@@ -14,9 +14,9 @@ from worldmodel.config.parsing import Flat, Source, is_file_name, is_runs_config
 from worldmodel.config.schema import NO_SIMULATOR
 from worldmodel.console import say
 from worldmodel.errors import UserError
-from worldmodel.experiments.grid import Run, SweepSettings, expand
-from worldmodel.experiments.launchers import Launcher, Local
-from worldmodel.experiments.preflight import preflight
+from worldmodel.experiments.sweeps.grid import Run, SweepSettings, expand
+from worldmodel.experiments.sweeps.launchers import Launcher, Local
+from worldmodel.experiments.sweeps.preflight import preflight
 from worldmodel.runs.metrics import evaluation_returns, latest_step
 from worldmodel.runs.progress import Progress
 from worldmodel.training.stopping import Stop, Stopped
@@ -85,7 +85,7 @@ def _claim(root: Path) -> AcquireReturnProxy:
 def _launcher(runs: list[Run], options: SweepSettings, gpus: int) -> Launcher:
     if options.launcher == "local":
         return Local(runs, options, gpus)
-    from worldmodel.experiments.slurm import Slurm
+    from worldmodel.experiments.sweeps.slurm import Slurm
 
     return Slurm(runs, options)
 

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from worldmodel.experiments.grouping import Group, split
-from worldmodel.experiments.published import Point, published
-from worldmodel.experiments.statistics import Aggregate, mean_with_interval
+from worldmodel.experiments.reports.grouping import Group, split
+from worldmodel.experiments.reports.published import Point, published
+from worldmodel.experiments.reports.statistics import Aggregate, mean_with_interval
 
 # Names stay text, and publishers refuse the default Type 3 fonts.
 STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "font.size": 9}

@@ -1,0 +1,1 @@
+"""From a grid to finished runs, on this machine or on Slurm."""
