@@ -64,7 +64,12 @@ CRITICS = [f"critic.{which}.twins.{twin}" for which in ("online", "target") for 
     [
         (
             "action=matrix",
-            {"rssm.action_input", "actor.network.2", *(f"{c}.0" for c in CRITICS)},
+            {
+                "rssm.action_input",
+                "actor.network.2",
+                "actor.average.2",
+                *(f"{c}.0" for c in CRITICS),
+            },
             "action",
         ),
         (
@@ -169,7 +174,7 @@ def test_frozen_parts_cost_no_backward_pass():
         (["agent=planet_cem", "init.load=[rssm,actor]"], "'actor', which matches no tensor"),
         (
             ["agent=sac", "init.load=[actor]"],
-            r"actor.network.0.weight is \[7, 15\].*on the same task",
+            r"actor.average.0.weight is \[7, 15\].*on the same task",
         ),
         (["init.checkpoint=nowhere"], "nowhere does not exist"),
         (["init.checkpoint=null", "init.load=[rssm]"], "need init.checkpoint"),

@@ -82,12 +82,10 @@ def test_the_saved_config_repeats_the_run_however_often_it_is_evaluated(trained,
     torch.testing.assert_close(weights(tmp_path), weights(trained.logdir), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize(("name", "steps"), [("CartPole-v1", 3), ("Pendulum-v1", 0)])
+@pytest.mark.parametrize(("name", "steps"), [("Cameras", 24), ("Counter", 8)])
 def test_layers_see_what_only_the_environment_knows(tmp_path, name, steps):
-    worldmodel.train(
-        "preset=debug", "steps=5", "env.time_limit=5", env=f"gym:{name}", logdir=tmp_path
-    )
-    assert worldmodel.load(tmp_path).config.agent["imagination"]["steps"] == steps
+    worldmodel.train("agent=sac", "steps=5", env=f"gym:toy_envs:{name}-v0", logdir=tmp_path)
+    assert worldmodel.load(tmp_path).config.agent["replay"]["steps_per_update"] == steps
 
 
 def test_a_folder_that_holds_somebody_elses_files_is_refused(tmp_path):
@@ -105,7 +103,7 @@ def test_a_folder_that_holds_somebody_elses_files_is_refused(tmp_path):
         "device=cuda:99",
         "env.kwargs.g=abc",
         {"env": "gym:FrozenLake-v1", "env.kwargs.map_name": "9x9"},
-        {"env.kwargs.g": np.array(9.8)},
+        {"env.kwargs.g": object()},
     ],
 )
 def test_a_mistake_leaves_no_folder(tmp_path, mistake):

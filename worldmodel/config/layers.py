@@ -27,12 +27,12 @@ def check(user: Flat) -> Config:
     return config
 
 
-def resolve(user: Flat, preset: str, images: bool = False, discrete: bool = False) -> Config:
-    """Apply every layer. `images` and `discrete` describe the observations and the actions."""
+def resolve(user: Flat, preset: str, images: bool = False) -> Config:
+    """Apply every layer. `images` is whether the agent sees any."""
     chosen = check(user)
     agent = chosen.agent["name"]
     facts: Flat = {"agent": agent, "env": chosen.env.name, "obs": chosen.env.obs}
-    facts |= {"images": images, "discrete": discrete}
+    facts["images"] = images
     rules = [] if ":" in agent else [*_shipped("agents")[agent]["rules"]]
     for layer in _shipped("envs").values():
         rules += layer["rules"]

@@ -37,11 +37,10 @@ def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exit
 
     def configure(spaces: Spaces | None = None) -> Config:
         images = spaces is not None and "image" in spaces.observations
-        facts = (preset, images, spaces is not None and spaces.discrete)
-        config = resolve(user, *facts)
+        config = resolve(user, preset, images)
         if restore:
             sizes = restore.architecture(*agent_class_and_settings(config), user)
-            config = resolve(user | sizes, *facts)
+            config = resolve(user | sizes, preset, images)
         settings = agent_class_and_settings(config)[1].model_dump(mode="json")
         complete = {"name": config.agent["name"]} | settings
         return config.model_copy(update={"agent": complete, "logdir": str(run.path)})
