@@ -2,7 +2,7 @@ rules:
   - when: {env: "dmc:*"}
     set: {env.action_repeat: 2}
   # Slower bodies need fewer decisions.
-  - when: {env: ["dmc:cartpole-*", "dmc:reacher-*", "dmc:cheetah-*", "dmc:finger-*", "dmc:ball_in_cup-*"]}
+  - when: {env: ["dmc:cartpole-*", "dmc:reacher-*", "dmc:cheetah-*", "dmc:ball_in_cup-*"]}
     set: {env.action_repeat: 4}
   - when: {env: "dmc:cartpole-*", obs: pixels}
     set: {env.action_repeat: 8}

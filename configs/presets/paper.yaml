@@ -31,8 +31,6 @@ rules:
       agent.planner: {horizon: 12, candidates: 1000, elites: 100, iterations: 10, warm_start: 0}
   - when: {env: "dmc:cartpole-*"}
     set: {env.action_repeat: 8}
-  - when: {env: "dmc:finger-*"}
-    set: {env.action_repeat: 2}
 
   # The SAC head of the fork that replaced PlaNet's planner.
   - when: {agent: [planet_sac, sac]}
