@@ -3,6 +3,7 @@ rules:
   - set:
       steps: 400
       compile: false
+      threads: 1
       eval: {every: 200, episodes: 1}
       log.every: 100
       env.count: 1
