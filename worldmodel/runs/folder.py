@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -49,23 +49,9 @@ class RunFolder:
                     "that this run can continue from. Choose another logdir."
                 )
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """The system lets go of it however the process ends."""
-        lock = FileLock(self.path / ".lock", blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise UserError(
-                f"Another process is training in {self.path}. Stop it, or choose another logdir."
-            ) from None
-        except OSError as error:
-            raise UserError(f"Cannot write to logdir={self.path}: {error.strerror}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def lock(self) -> AbstractContextManager[None]:
+        busy = f"Another process is training in {self.path}. Stop it, or choose another logdir."
+        return claim(self.path, self.path / ".lock", busy)
 
     def rewind(self, env_step: int) -> None:
         """Clear away half-written files, and set aside the damaged checkpoints after this step."""
@@ -83,6 +69,23 @@ class RunFolder:
     def note(self, text: str, is_first: bool) -> None:
         with self.history.open("w" if is_first else "a", encoding="utf-8") as file:
             print(text, file=file)
+
+
+@contextmanager
+def claim(logdir: Path, file: Path, busy: str) -> Iterator[None]:
+    """Hold a lock file in `logdir`. The system lets go of it however the process ends."""
+    lock = FileLock(file, blocking=False)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise UserError(busy) from None
+    except OSError as error:
+        raise UserError(f"Cannot write to logdir={logdir}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def run_name(user: Flat) -> str:

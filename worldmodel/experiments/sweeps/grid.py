@@ -74,9 +74,14 @@ class Run:
     folder: RunFolder
 
     @cached_property
+    def chosen(self) -> Config:
+        """Its settings over the plain defaults."""
+        return check(self.settings)
+
+    @cached_property
     def steps(self) -> int:
         """Its own, or else its agent's default."""
-        return resolve(self.settings, check(self.settings).preset or "cpu").steps
+        return resolve(self.settings, self.chosen.preset or "cpu").steps
 
     def file(self, suffix: str) -> Path:
         """Kept beside the run folder, which only the run itself writes to."""
@@ -128,7 +133,7 @@ def expand(user: Flat, overrides: Flat, root: Path) -> tuple[SweepSettings, list
 
 
 def most_threads(runs: list[Run]) -> int:
-    return max(check(run.settings).threads or 1 for run in runs)
+    return max(run.chosen.threads or 1 for run in runs)
 
 
 def _axis(name: str, values: Any, overrides: Flat) -> list[Flat]:

@@ -8,7 +8,6 @@ from typing import Protocol
 
 from omegaconf import OmegaConf
 
-from worldmodel.config.layers import check
 from worldmodel.experiments.sweeps.grid import Run, SweepSettings, most_threads
 from worldmodel.files import atomic
 from worldmodel.machine import usable_cores
@@ -23,8 +22,8 @@ class Launcher(Protocol):
 
 
 def write_settings(run: Run, device: str, threads: int) -> None:
-    """All three are written out, or a resumed run would keep those of its last machine."""
-    own = check(run.settings)
+    """With steps, device and threads spelled out, or a resumed run would keep its last ones."""
+    own = run.chosen
     is_open = own.device == "auto" or (own.device == "cuda" and device.startswith("cuda"))
     settings = run.settings | {"steps": run.steps, "logdir": str(run.folder.path)}
     settings |= {"device": device if is_open else own.device, "threads": own.threads or threads}
@@ -49,7 +48,7 @@ class Local:
     """Keeps every slot busy. Slots take the GPUs in turn."""
 
     def __init__(self, runs: list[Run], settings: SweepSettings, gpus: int) -> None:
-        if all(check(run.settings).device == "cpu" for run in runs):
+        if all(run.chosen.device == "cpu" for run in runs):
             gpus = 0
         self._cpus = settings.cpus or most_threads(runs)
         jobs = min(len(runs), settings.jobs or gpus or max(1, usable_cores() // self._cpus))

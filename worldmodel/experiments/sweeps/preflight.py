@@ -3,7 +3,6 @@
 from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
 
-from worldmodel.config.layers import check
 from worldmodel.config.parsing import Flat
 from worldmodel.errors import UserError
 from worldmodel.experiments.sweeps.grid import Run
@@ -46,7 +45,7 @@ def _check(run: Run, is_local: bool, checked: set[str]) -> None:
     from worldmodel.training.setup import set_up
 
     if is_local:
-        choose_device(check(run.settings).device)
+        choose_device(run.chosen.device)
     if run.folder.saved_steps():  # its settings have started a run before
         return
     run.folder.check_unused()

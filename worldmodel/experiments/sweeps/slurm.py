@@ -12,7 +12,6 @@ import psutil
 import submitit
 from submitit.core.utils import FailedJobError
 
-from worldmodel.config.layers import check
 from worldmodel.console import say
 from worldmodel.errors import UserError
 from worldmodel.experiments.sweeps.grid import Run, SweepSettings, most_threads
@@ -110,7 +109,7 @@ def _parameters(runs: list[Run], settings: SweepSettings) -> dict[str, Any]:
     slurm, gpus = settings.slurm, settings.slurm.gpus
     if gpus is None:
         partition = [f"--partition={slurm.partition}"] if slurm.partition else []
-        wanted = any(check(run.settings).device != "cpu" for run in runs)
+        wanted = any(run.chosen.device != "cpu" for run in runs)
         gpus = int(wanted and "gpu" in _ask("sinfo", "--format=%G", *partition))
     parameters = {
         "partition": slurm.partition,

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
-
-from worldmodel.config.layers import check, shipped_sweep
+from worldmodel.config.layers import shipped_sweep
 from worldmodel.config.parsing import Flat, Source, is_file_name, is_runs_config, parse
 from worldmodel.config.schema import NO_SIMULATOR
 from worldmodel.console import say
@@ -17,6 +15,7 @@ from worldmodel.errors import UserError
 from worldmodel.experiments.sweeps.grid import Run, SweepSettings, expand
 from worldmodel.experiments.sweeps.launchers import Launcher, Local
 from worldmodel.experiments.sweeps.preflight import preflight
+from worldmodel.runs.folder import claim
 from worldmodel.runs.metrics import evaluation_returns, latest_step
 from worldmodel.runs.progress import Progress
 from worldmodel.training.stopping import Stop, Stopped
@@ -57,7 +56,11 @@ def sweep(*sources: Source, dry_run: bool = False, **settings: Any) -> Sweep:
     say(f"{len(runs)} runs, of which {len(runs) - len(due)} are finished")
     failures = {}
     if due and not dry_run:
-        with _claim(root), closing(_launcher(due, options, gpus)) as launcher:
+        busy = f"Another sweep is running in {root}. Choose another logdir."
+        with (
+            claim(root, root / "logs/.lock", busy),
+            closing(_launcher(due, options, gpus)) as launcher,
+        ):
             failures = _follow(launcher, due)
     skipped = [run.folder.path for run in due if dry_run]
     unfinished = {*failures, *skipped}
@@ -70,16 +73,6 @@ def _logdir(files: list[Path], written: Flat, overrides: Flat) -> Path:
     trial = "-debug" * (overrides.get("preset") == "debug")
     default = own or f"runs/{files[0].stem if files else 'sweep'}"
     return Path(str(overrides.get("logdir") or f"{default}{trial}")).expanduser()
-
-
-def _claim(root: Path) -> AcquireReturnProxy:
-    try:
-        (root / "logs").mkdir(parents=True, exist_ok=True)
-        return FileLock(root / "logs/.lock", blocking=False).acquire()
-    except Timeout:
-        raise UserError(f"Another sweep is running in {root}. Choose another logdir.") from None
-    except OSError as error:
-        raise UserError(f"Cannot write to logdir={root}: {error.strerror}.") from None
 
 
 def _launcher(runs: list[Run], options: SweepSettings, gpus: int) -> Launcher:
@@ -127,11 +120,9 @@ def _is_finished(run: Run) -> bool:
     saved = run.folder.saved_steps()
     if not saved or saved[-1] < run.steps:
         return False
-    return saved[-1] in evaluation_returns(run.folder.metrics) or _has_no_simulator(run)
-
-
-def _has_no_simulator(run: Run) -> bool:
-    return check(run.settings).env.name == NO_SIMULATOR
+    return run.chosen.env.name == NO_SIMULATOR or saved[-1] in evaluation_returns(
+        run.folder.metrics
+    )
 
 
 def _cause(run: Run) -> str:
