@@ -17,8 +17,8 @@ rules:
         batch: 4
         length: 6
         model:
-          encoder: {state: [16], image: [[8, 8, 8], [8, 2, 2]]}
-          decoder: {state: [16], image: [[8, 2, 2], [8, 8, 8]], image_hidden: [16]}
+          encoder: {state: [16], image: [[8, 4, 4]], keypoints: 4}
+          decoder: {state: [16], image_hidden: [16], blobs: 4}
           rssm: {deterministic: 16, stochastic: 4, hidden: 16}
           heads: [16]
   - when: {agent: [planet_sac, sac]}

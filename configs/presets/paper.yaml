@@ -16,12 +16,14 @@ rules:
           encoder:
             state: [200, 200]
             image: [[32, 4, 2], [64, 4, 2], [128, 4, 2], [256, 4, 2]]
+            keypoints: 0
             image_bits: 5
             image_shrink: 1
           decoder:
             state: [200, 200]
             image: [[1024, 5, 2], [128, 5, 2], [64, 6, 2], [32, 6, 2]]
             image_hidden: []
+            blobs: 0
           rssm: {deterministic: 200, stochastic: 30, hidden: 200}
           heads: [200, 200]
           free_nats: 3

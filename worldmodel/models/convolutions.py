@@ -13,9 +13,10 @@ from einops import rearrange
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from worldmodel.models.keypoints import Keypoints
 from worldmodel.models.networks import Style
 
-_MAX_CROP = 2  # pixels; PlaNet's encoder sees 62 of 64
+_MAX_CROP = 1 / 32  # of the side; PlaNet's encoder sees 62 pixels of 64
 _NARROW = 8  # fewer channels than this leave most of a vector register empty
 
 
@@ -80,11 +81,13 @@ class Upsample(nn.Module):
 class ImageEncoder(nn.Module):
     """(n, side, side, channels) to (n, size)."""
 
-    def __init__(self, shape: tuple[int, ...], layers: Sequence[Layer], style: Style) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], layers: Sequence[Layer], style: Style, keypoints: int = 0
+    ) -> None:
         super().__init__()
         side, _, channels = shape
         # The smallest grid that sees the whole image, which is padded or cropped to fit it.
-        grid = _grid_covering(side - _MAX_CROP, layers)
+        grid = _grid_covering(side - int(side * _MAX_CROP), layers)
         seen = grid
         for _, kernel, stride in reversed(layers):
             seen = (seen - 1) * stride + kernel
@@ -93,12 +96,16 @@ class ImageEncoder(nn.Module):
         for layer in layers:
             self.layers.extend([Downsample(channels, layer), _activation(style)])
             channels = layer.channels
+        self.head: nn.Module = nn.Flatten()
         self.size = grid * grid * channels
+        if keypoints:
+            self.head = head = Keypoints(grid, channels, keypoints, style)
+            self.size = head.size
 
     def forward(self, images: Tensor) -> Tensor:
         if self._padding:
             images = F.pad(images, (0, 0, 0, self._padding, 0, self._padding))
-        return self.layers(images).flatten(1)
+        return self.head(self.layers(images))
 
 
 class ImageDecoder(nn.Module):

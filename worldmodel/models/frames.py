@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from einops import rearrange
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from worldmodel.models.convolutions import Layer
@@ -20,6 +20,8 @@ class StackedEncoderSettings(EncoderSettings):
     """Hidden layers that all heads share"""
     image: Layers = (Layer(16, 8, 4), Layer(32, 3, 2), Layer(64, 3, 2))
     """Unpadded convolutions, each `[channels, kernel, stride]`"""
+    keypoints: NonNegativeInt = 0
+    """Found in the last convolution's output; 0 passes all of that on"""
     image_shrink: PositiveInt = 1
     """The networks see means of blocks this many pixels wide"""
 

@@ -7,10 +7,11 @@ from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from worldmodel.models.convolutions import ImageDecoder, ImageEncoder, Layer
+from worldmodel.models.keypoints import Blobs
 from worldmodel.models.networks import Style, hidden_layers, mlp
 from worldmodel.models.scaling import Standardiser
 from worldmodel.settings import Settings
@@ -22,8 +23,10 @@ Layers = Annotated[tuple[Layer, ...], Field(min_length=1)]
 class EncoderSettings(Settings):
     state: tuple[PositiveInt, ...] = (128,)
     """Hidden layers"""
-    image: Layers = (Layer(32, 4, 4), Layer(64, 2, 2), Layer(256, 4, 4))
+    image: Layers = (Layer(16, 4, 2),)
     """Unpadded convolutions, each `[channels, kernel, stride]`"""
+    keypoints: NonNegativeInt = 32
+    """Found in the last convolution's output; 0 passes all of that on"""
     image_bits: Annotated[int, Field(ge=1, le=8)] = 8
     """Per channel"""
     image_shrink: PositiveInt = 2
@@ -33,10 +36,12 @@ class EncoderSettings(Settings):
 class DecoderSettings(Settings):
     state: tuple[PositiveInt, ...] = (128,)
     """Hidden layers"""
+    image_hidden: tuple[PositiveInt, ...] = (128,)
+    """Dense layers before the blobs or convolutions"""
+    blobs: NonNegativeInt = 24
+    """Gaussians whose sum is the image; 0 uses the convolutions"""
     image: Layers = (Layer(32, 8, 8),)
     """Transposed convolutions; `channels` is a layer's input"""
-    image_hidden: tuple[PositiveInt, ...] = (256,)
-    """Dense layers before the convolutions"""
 
 
 class Encoder(nn.Module):
@@ -53,7 +58,7 @@ class Encoder(nn.Module):
         self.statistics = nn.ModuleDict({key: Standardiser(shape) for key, shape in shapes.items()})
         self.size = 0
         if "image" in shapes:
-            self.image = ImageEncoder(shapes["image"], settings.image, style)
+            self.image = ImageEncoder(shapes["image"], settings.image, style, settings.keypoints)
             self.size += self.image.size
         if "state" in shapes:
             self.state = hidden_layers(shapes["state"][0], settings.state, style)
@@ -103,9 +108,11 @@ class Decoder(nn.Module):
         super().__init__()
         self._shapes = dict(shapes)
         if "image" in shapes:
-            widths = settings.image_hidden
-            self.image = hidden_layers(inputs, widths, style).append(
-                ImageDecoder((inputs, *widths)[-1], shapes["image"], settings.image, style)
+            width, shape = (inputs, *settings.image_hidden)[-1], shapes["image"]
+            self.image = hidden_layers(inputs, settings.image_hidden, style).append(
+                Blobs(width, shape, settings.blobs)
+                if settings.blobs
+                else ImageDecoder(width, shape, settings.image, style)
             )
         if "state" in shapes:
             self.state = mlp(inputs, settings.state, shapes["state"][0], style)
@@ -123,5 +130,7 @@ def _block_means(images: Tensor, size: int) -> Tensor:
         return images
     if padding := -images.shape[-2] % size:
         images = F.pad(images, (0, 0, 0, padding, 0, padding))
-    rows = reduce(torch.add, (images[..., y::size, :, :].float() for y in range(size)))
+    lines = images.flatten(-2)  # long, so that compiled code fills its vector registers
+    rows = reduce(torch.add, (lines[..., y::size, :].float() for y in range(size)))
+    rows = rows.unflatten(-1, images.shape[-2:])
     return reduce(torch.add, (rows[..., x::size, :] for x in range(size))) / size**2

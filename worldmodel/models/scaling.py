@@ -42,8 +42,9 @@ class Standardiser(nn.Module):
         if self._is_image:
             # Whole numbers up to 255 are exact in bf16, which halves the cost of these passes.
             dtype = compute_dtype(values)
-            centred = values.to(dtype, copy=True).sub_(self.mean.round().to(dtype))
-            return centred.mul_(self._deviation().reciprocal())
+            # Flat, or compiled code would work on one pixel's few channels at a time.
+            flat, mean = values.flatten(-3).to(dtype, copy=True), self.mean.flatten().round()
+            return flat.sub_(mean.to(dtype)).mul_(self._deviation().reciprocal()).view_as(values)
         scaled = (values - self.mean) / self._deviation()
         # An element that has been constant so far would otherwise explode when it first moves.
         limit = torch.where(self.count > 0, 10.0, torch.inf)

@@ -24,7 +24,7 @@ from worldmodel.settings import Settings
 class LossWeights(Settings):
     """Observation losses are half the squared error, summed over elements."""
 
-    image: NonNegativeFloat = 0.05
+    image: NonNegativeFloat = 0.1
     """On half the squared error, summed over elements"""
     state: NonNegativeFloat = 10.0
     """Likewise"""

@@ -50,7 +50,9 @@ class ReplayAgent(Agent):
             self.replay, context.spaces, lanes, context.episodes, self._schedule.max_return
         )
         self._sample = self.replay.sample
-        if self.replay.device == backend.device:
+        # On a CPU, compiled code would copy images a byte at a time.
+        suits_capture = backend.cuda_graphs or "image" not in context.spaces.observations
+        if self.replay.device == backend.device and suits_capture:
             self._sample = backend.capture(self.replay.sample)
         self._rng = np.random.default_rng(context.seed)
         self.updates = 0

@@ -1,0 +1,64 @@
+"""Images as positions: keypoints on the way in, blobs on the way out.
+
+To a dense layer, the same object in two places is two unrelated pictures, so it learns the places
+that it has seen by heart. These two make a latent hold coordinates, which carry over to new places.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from worldmodel.models.networks import Output, Style, hidden_layers
+from worldmodel.models.precision import without_autocast
+
+_HALF_SIDE = 3.0  # in keypoint units, which gives moving points a spread near 1
+_LOG_SHARPNESS = 1.3  # blobs start wide enough to overlap what they should move to
+_FAINTEST = 30.0  # exp(-30); subnormal numbers are very slow on a CPU
+
+
+class Keypoints(nn.Module):
+    """(n, grid, grid, channels) to (n, size), through the soft arg-max of `count` heat maps
+    (Levine et al., arXiv 1504.00702).
+    """
+
+    places: Tensor
+
+    def __init__(self, grid: int, channels: int, count: int, style: Style) -> None:
+        super().__init__()
+        self.size = 4 * count
+        self.heat = nn.Linear(channels, count, bias=False)  # a softmax ignores a bias
+        self.mix = hidden_layers(2 * count, [self.size], style)
+        line = torch.linspace(-_HALF_SIDE, _HALF_SIDE, grid)
+        places = torch.cartesian_prod(line, line).T.contiguous()  # (2, grid * grid)
+        self.register_buffer("places", places, persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        heat = self.heat(features.flatten(1, 2))  # (n, grid * grid, count)
+        with without_autocast(heat):  # bf16 would round away the motion between two frames
+            points = self.places @ heat.float().softmax(1)  # (n, 2, count)
+        return self.mix(points.flatten(1))
+
+
+class Blobs(nn.Module):
+    """(n, inputs) to (n, side, side, channels), as a sum of `count` coloured Gaussians."""
+
+    line: Tensor
+
+    def __init__(self, inputs: int, shape: tuple[int, ...], count: int) -> None:
+        super().__init__()
+        side, _, self._channels = shape
+        self.describe = Output(inputs, count * (4 + self._channels))
+        with torch.no_grad():
+            self.describe.weight.mul_(0.1)
+            self.describe.bias.zero_().view(count, -1)[:, :2].uniform_(-1.2, 1.2)
+        self.register_buffer("line", torch.linspace(-1, 1, side), persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        blobs = self.describe(features).unflatten(1, (-1, 4 + self._channels))
+        centre, sharpness, colour = blobs.split([2, 2, self._channels], -1)
+        # The factors set how quickly each part learns.
+        sharpness = (_LOG_SHARPNESS + 0.5 * sharpness).exp()
+        distance = (self.line - 0.5 * centre[..., None]) * sharpness[..., None]
+        rows, columns = distance.square().clamp(max=_FAINTEST).neg().exp().unbind(2)
+        # Upright Gaussians are separable, so one matrix product paints and sums them all.
+        stripes = columns[..., None] * 3 * colour[:, :, None]  # (n, count, side, channels)
+        return (rows.mT @ stripes.flatten(2)).unflatten(2, stripes.shape[2:])
