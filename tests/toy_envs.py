@@ -46,8 +46,8 @@ class Recall(gymnasium.Env):
 
     observation_space = spaces.Box(-3, 3, (2,))
 
-    def __init__(self, discrete=True, hides=True):
-        self.discrete, self.hides = discrete, hides
+    def __init__(self, discrete=True, hides=True, prize=1.0):
+        self.discrete, self.hides, self.prize = discrete, hides, prize
         self.action_space = spaces.Discrete(2, start=5) if discrete else spaces.Box(-1, 1, (1,))
 
     def reset(self, *, seed=None, options=None):
@@ -61,7 +61,7 @@ class Recall(gymnasium.Env):
         done = self.time == 3
         return (
             np.array([0 if self.hides else self.sign, self.time], np.float32),
-            float(done and guess == self.sign),
+            self.prize * float(done and guess == self.sign),
             done,
             False,
             {},

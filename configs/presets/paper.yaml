@@ -23,7 +23,6 @@ rules:
             state: [200, 200]
             image: [[1024, 5, 2], [128, 5, 2], [64, 6, 2], [32, 6, 2]]
             image_hidden: []
-            blobs: 0
           rssm: {deterministic: 200, stochastic: 30, hidden: 200}
           heads: [200, 200]
           free_nats: 3

@@ -11,10 +11,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from time import perf_counter
 from typing import Any
+
+import torch
+
+from worldmodel.runs.metrics import read_metrics
+from worldmodel.training.backend import is_fast_at_bf16
 
 HERE = Path(__file__).resolve().parent
 # What worldmodel sets for itself.
@@ -23,7 +29,9 @@ ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
     "GLIBC_TUNABLES": "glibc.malloc.mxfast=0",
 }
-SB3_TUNINGS = ["tuned", "tuned bf16", "tuned compiled", "tuned bf16 compiled"]
+# Emulated bf16 would only slow a peer down.
+HAS_BF16 = is_fast_at_bf16(torch.device("cpu"))
+SB3_TUNINGS = ["tuned", "tuned compiled", *["tuned bf16", "tuned bf16 compiled"] * HAS_BF16]
 SEEDS = (0, 1, 2)
 CORES = len(os.sched_getaffinity(0))
 
@@ -37,10 +45,8 @@ SHEEPRL_SEES = {
     "algo.cnn_keys.encoder=[] algo.cnn_keys.decoder=[] algo.mlp_keys.encoder=[state]",
     "pixels": "env.wrapper.from_vectors=False env.wrapper.from_pixels=True",
 }
-BF16, COMPILED = (
-    "fabric.precision=bf16-mixed",
-    "algo.compile.enabled=True algo.compile.mode=default",
-)
+PRECISION = f"fabric.precision={'bf16-mixed' if HAS_BF16 else '32-true'}"
+COMPILED = "algo.compile.enabled=True algo.compile.mode=default"
 PAPER_MODEL = "agent=planet_cem preset=paper env=dmc:walker-walk"
 PLAIN = "threads=1 agent.activation=relu agent.layer_norm=false"
 
@@ -63,8 +69,8 @@ def world_model(obs: str) -> Figures:
     yield "ours", measure(ours)
     yield "ours, eager", measure(f"{ours} compile=false")
     yield "SheepRL as shipped", peer("sheeprl", f"{theirs} num_threads=1", tuned=False)
-    yield "SheepRL, bf16", peer("sheeprl", f"{theirs} {BF16}")
-    yield "SheepRL, bf16, compiled", peer("sheeprl", f"{theirs} {BF16} {COMPILED}")
+    yield "SheepRL, tuned", peer("sheeprl", f"{theirs} {PRECISION}")
+    yield "SheepRL, tuned, compiled", peer("sheeprl", f"{theirs} {PRECISION} {COMPILED}")
 
 
 def matrix_rate() -> Figures:
@@ -103,8 +109,6 @@ def policy_gradients() -> Figures:
 
 def workers() -> Figures:
     """A3C's steps a second, with evaluation and start-up left out."""
-    from worldmodel.runs.metrics import read_metrics
-
     for count in (1, 2) * 3:
         with tempfile.TemporaryDirectory() as folder:
             words = f"agent=a3c env=gym:CartPole-v1 agent.workers={count} eval.every=1e9"
@@ -123,16 +127,17 @@ def swingup_from_state() -> Figures:
         for name, options in {"warm": "", "eager": "compile=false"}.items():
             seconds = [ours_until(800, f"{words} seed={s} {options}", empty, True) for s in SEEDS]
             yield f"ours, {name}, mean", fmean(seconds)
-    commands = [peer_command("sb3", f"swingup {seed} tuned bf16") for seed in SEEDS]
+    quickest = max(SB3_TUNINGS, key=lambda tuning: peer("sb3", f"sac {tuning}"))
+    commands = [peer_command("sb3", f"swingup {seed} {quickest}") for seed in SEEDS]
     yield "Stable-Baselines3, mean", fmean(until(800, each, ALLOCATOR, True) for each in commands)
 
 
 def swingup_from_pixels() -> Figures:
     """Seconds to 600. DreamerV3's published curve gets there at 100k steps: 25,000 updates."""
     words = "env=dmc:cartpole-swingup env.obs=pixels eval.every=5000"
-    yield "ours, mean", fmean(ours_until(600, f"{words} seed={seed}", {}) for seed in SEEDS)
-    theirs = f"dreamer_v3_5 exp=dreamer_v3_5_dmc_walker_walk {SHEEPRL} {BF16}"
-    yield "SheepRL DreamerV3, bf16, an estimate", 25_000 * peer("sheeprl", theirs)
+    yield "ours, seed 0", ours_until(600, words, {})
+    theirs = f"dreamer_v3_5 exp=dreamer_v3_5_dmc_walker_walk {SHEEPRL} {PRECISION}"
+    yield "SheepRL DreamerV3, an estimate", 25_000 * peer("sheeprl", theirs)
 
 
 def rendering() -> Figures:
@@ -156,6 +161,7 @@ def measure(words: str) -> float:
     return last_number([sys.executable, str(HERE / "measure.py"), *words.split(), "device=cpu"], {})
 
 
+@cache
 def peer(name: str, words: str, tuned: bool = True) -> float:
     return last_number(peer_command(name, words), ALLOCATOR if tuned else {})
 
@@ -194,9 +200,7 @@ def ours_until(goal: float, words: str, variables: dict[str, str], one_core: boo
 
 
 def until(goal: float, command: list[str], variables: dict[str, str], one_core: bool) -> float:
-    """The seconds until it reports this return; infinite if it never does. On one core it is
-    stopped there. Otherwise it goes on, to show where it ends.
-    """
+    """The seconds until it reports this return, where it is stopped; infinite if it never does."""
     pin = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))] if one_core else []
     start, reached, curve = perf_counter(), math.inf, []
     options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -206,9 +210,8 @@ def until(goal: float, command: list[str], variables: dict[str, str], one_core: 
                 curve.append(round(float(found[1])))
                 if float(found[1]) >= goal:
                     reached = min(reached, perf_counter() - start)
-                    if one_core:
-                        process.kill()
-    print(f"    ({reached:.0f} s of {perf_counter() - start:.0f}; returns {curve})", flush=True)
+                    process.kill()
+    print(f"    ({reached:.0f} s; returns {curve})", flush=True)
     return reached
 
 

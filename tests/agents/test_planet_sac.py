@@ -231,3 +231,15 @@ def test_it_learns_a_task_that_needs_memory(tmp_path, discrete):
         logdir=tmp_path,
     )
     assert result.evaluation.mean_return >= 0.95
+
+
+def test_the_scale_of_the_rewards_changes_nothing(tmp_path):
+    def trained(prize):
+        words = ["preset=debug", "env=gym:toy_envs:Recall-v0", f"env.kwargs.prize={prize}"]
+        result = worldmodel.train(*words, steps=200, logdir=tmp_path / str(prize))
+        return dict(worldmodel.load(result.logdir).agent.components.named_parameters())
+
+    usual = trained(1.0)
+    assert usual["reward.network.2.weight"].any()
+    for prize in (2.0**-12, 2.0**20):  # powers of two, so that rounding is the same too
+        assert_close(trained(prize), usual, atol=0, rtol=0)

@@ -12,7 +12,7 @@ def test_a_keypoint_is_where_its_heat_is():
     keypoints.heat.weight.data, keypoints.mix = 100 * torch.eye(2), torch.nn.Identity()
     features = torch.zeros(1, 7, 7, 2)
     features[0, 0, 5, 0] = features[0, 3, 1, 1] = features[0, 4, 1, 1] = 1
-    rows, columns = keypoints(features).view(2, 2) + 3
+    rows, columns = keypoints(features)[0, :4].view(2, 2) + 3
     assert_close(rows, torch.tensor([0, 3.5]))
     assert_close(columns, torch.tensor([5.0, 1]))
 
@@ -65,3 +65,11 @@ def test_the_encoder_sees_to_the_edge_of_a_small_image(side):
     encoder(images).square().sum().backward()
     assert images.grad[0, -1].any()
     assert images.grad[0, :, -1].any()
+
+
+@pytest.mark.parametrize("side", [4, 32])
+def test_the_encoder_tells_plain_colours_apart(side):
+    torch.manual_seed(0)
+    encoder = ImageEncoder((side, side, 3), [Layer(16, 4, 2)], Style(), keypoints=4)
+    red, green, _ = encoder(torch.eye(3)[:, None, None].expand(3, side, side, 3))
+    assert (red - green).norm() > 0.1

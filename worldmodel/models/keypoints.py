@@ -26,16 +26,18 @@ class Keypoints(nn.Module):
         super().__init__()
         self.size = 4 * count
         self.heat = nn.Linear(channels, count, bias=False)  # a softmax ignores a bias
-        self.mix = hidden_layers(2 * count, [self.size], style)
+        self.mix = hidden_layers(2 * count + channels, [self.size], style)
         line = torch.linspace(-_HALF_SIDE, _HALF_SIDE, grid)
         places = torch.cartesian_prod(line, line).T.contiguous()  # (2, grid * grid)
         self.register_buffer("places", places, persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        heat = self.heat(features.flatten(1, 2))  # (n, grid * grid, count)
+        features = features.flatten(1, 2)
+        heat = self.heat(features)  # (n, grid * grid, count)
         with without_autocast(heat):  # bf16 would round away the motion between two frames
             points = self.places @ heat.float().softmax(1)  # (n, 2, count)
-        return self.mix(points.flatten(1))
+        # Points alone are blind to a change that is the same everywhere.
+        return self.mix(torch.cat([points.flatten(1), features.mean(1).float()], 1))
 
 
 class Blobs(nn.Module):

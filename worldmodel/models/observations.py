@@ -38,10 +38,10 @@ class DecoderSettings(Settings):
     """Hidden layers"""
     image_hidden: tuple[PositiveInt, ...] = (128,)
     """Dense layers before the blobs or convolutions"""
-    blobs: NonNegativeInt = 24
-    """Gaussians whose sum is the image; 0 uses the convolutions"""
-    image: Layers = (Layer(32, 8, 8),)
-    """Transposed convolutions; `channels` is a layer's input"""
+    blobs: PositiveInt = 24
+    """Gaussians whose sum is the image"""
+    image: tuple[Layer, ...] = ()
+    """Transposed convolutions in place of the blobs; `channels` is a layer's input"""
 
 
 class Encoder(nn.Module):
@@ -110,9 +110,9 @@ class Decoder(nn.Module):
         if "image" in shapes:
             width, shape = (inputs, *settings.image_hidden)[-1], shapes["image"]
             self.image = hidden_layers(inputs, settings.image_hidden, style).append(
-                Blobs(width, shape, settings.blobs)
-                if settings.blobs
-                else ImageDecoder(width, shape, settings.image, style)
+                ImageDecoder(width, shape, settings.image, style)
+                if settings.image
+                else Blobs(width, shape, settings.blobs)
             )
         if "state" in shapes:
             self.state = mlp(inputs, settings.state, shapes["state"][0], style)
