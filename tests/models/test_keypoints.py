@@ -17,17 +17,6 @@ def test_a_keypoint_is_where_its_heat_is():
     assert_close(columns, torch.tensor([5.0, 1]))
 
 
-def test_keypoints_keep_small_motions_in_bf16():
-    keypoints = Keypoints(15, 1, 1, Style())
-    keypoints.heat.weight.data, keypoints.mix = torch.ones(1, 1), torch.nn.Identity()
-    features = torch.full((2, 15, 15, 1), -100.0)
-    features[:, 14, 13:] = 0
-    features[1, 14, 14] = 2**-7
-    with torch.autocast("cpu", torch.bfloat16):
-        before, after = keypoints(features)[:, 1]
-    assert 0 < after - before < 1e-3
-
-
 def test_blobs_are_a_sum_of_gaussians():
     torch.manual_seed(0)
     blobs, features = Blobs(5, (9, 9, 2), 3), 5 * torch.randn(4, 5)
@@ -58,8 +47,8 @@ def test_positions_are_learned_without_labels_and_hold_in_new_places():
     assert (network(unseen) - unseen).square().mean() < 0.2 * unseen.var()
 
 
-@pytest.mark.parametrize("side", [16, 32, 42])
-def test_the_encoder_sees_to_the_edge_of_a_small_image(side):
+@pytest.mark.parametrize("side", [16, 32, 42, 64])
+def test_the_encoder_sees_to_the_edge_of_an_image_that_fits(side):
     encoder = ImageEncoder((side, side, 1), [Layer(4, 4, 2)], Style(), keypoints=4)
     images = torch.randn(1, side, side, 1, requires_grad=True)
     encoder(images).square().sum().backward()

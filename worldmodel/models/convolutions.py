@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from worldmodel.models.keypoints import Keypoints
 from worldmodel.models.networks import Style
 
-_MAX_CROP = 1 / 32  # of the side; PlaNet's encoder sees 62 pixels of 64
+_MAX_CROP = 2  # pixels; PlaNet's encoder sees 62 of 64
 _NARROW = 8  # fewer channels than this leave most of a vector register empty
 
 
@@ -86,12 +86,10 @@ class ImageEncoder(nn.Module):
     ) -> None:
         super().__init__()
         side, _, channels = shape
-        # The smallest grid that sees the whole image, which is padded or cropped to fit it.
-        grid = _grid_covering(side - int(side * _MAX_CROP), layers)
-        seen = grid
-        for _, kernel, stride in reversed(layers):
-            seen = (seen - 1) * stride + kernel
-        self._padding = seen - side
+        grid = _grid_covering(side, layers)
+        if _side_seen(grid, layers) != side:  # then the image is cropped a little, or else padded
+            grid = _grid_covering(side - _MAX_CROP, layers)
+        self._padding = _side_seen(grid, layers) - side
         self.layers = nn.Sequential()
         for layer in layers:
             self.layers.extend([Downsample(channels, layer), _activation(style)])
@@ -139,3 +137,9 @@ def _grid_covering(side: int, fine_to_coarse: Sequence[Layer]) -> int:
     for _, kernel, stride in fine_to_coarse:
         side = max(1, math.ceil((side - kernel) / stride) + 1)
     return side
+
+
+def _side_seen(grid: int, fine_to_coarse: Sequence[Layer]) -> int:
+    for _, kernel, stride in reversed(fine_to_coarse):
+        grid = (grid - 1) * stride + kernel
+    return grid

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from worldmodel.models.networks import Output, Style, hidden_layers
-from worldmodel.models.precision import without_autocast
 
 _HALF_SIDE = 3.0  # in keypoint units, which gives moving points a spread near 1
 _LOG_SHARPNESS = 1.3  # blobs start wide enough to overlap what they should move to
@@ -32,12 +31,10 @@ class Keypoints(nn.Module):
         self.register_buffer("places", places, persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        features = features.flatten(1, 2)
-        heat = self.heat(features)  # (n, grid * grid, count)
-        with without_autocast(heat):  # bf16 would round away the motion between two frames
-            points = self.places @ heat.float().softmax(1)  # (n, 2, count)
+        features = features.flatten(1, 2)  # (n, grid * grid, channels)
+        points = self.places @ self.heat(features).softmax(1)  # (n, 2, count)
         # Points alone are blind to a change that is the same everywhere.
-        return self.mix(torch.cat([points.flatten(1), features.mean(1).float()], 1))
+        return self.mix(torch.cat([points.flatten(1), features.mean(1)], 1))
 
 
 class Blobs(nn.Module):
