@@ -82,7 +82,7 @@ def test_every_run_is_checked_before_any_starts(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("planet_state", 18), ("planet_pixels", 12), ("all_agents", 108), ("carry_over", 18)],
+    [("planet_state", 18), ("planet_pixels", 12), ("all_agents", 108), ("carry_over", 24)],
 )
 def test_the_shipped_sweeps(name, count):
     runs = expand(parse([shipped_sweep(name)]), {}, Path())[1]

@@ -147,6 +147,9 @@ def _changed_layers(agent: Agent, old: Spaces, own: Shapes, on_old_task: Shapes)
     if (state := new.observations.get("state")) and state != old.observations.get("state"):
         wider = new.observations | {"state": (state[0] + 1,)}
         others.append((_shapes(agent, replace(new, observations=wider)), "the observation"))
+    if new.observations.keys() != old.observations.keys():  # their embeddings may be of one size
+        both = old.observations | new.observations
+        others.append((_shapes(agent, replace(new, observations=both)), "the observation"))
     if (new.action_size, new.discrete) != (old.action_size, old.discrete):
         others.append((_shapes(agent, replace(new, action_size=new.action_size + 1)), "the action"))
         same_view = replace(old, observations=new.observations)
