@@ -9,15 +9,13 @@ from torch import Tensor, nn
 
 from worldmodel.models.networks import Output, Style, hidden_layers
 
-_HALF_SIDE = 3.0  # in keypoint units, which gives moving points a spread near 1
+_HALF_SIDE = 3.0  # of the image, in the keypoints' coordinates
 _LOG_SHARPNESS = 1.3  # blobs start wide enough to overlap what they should move to
 _FAINTEST = 30.0  # exp(-30); subnormal numbers are very slow on a CPU
 
 
 class Keypoints(nn.Module):
-    """(n, grid, grid, channels) to (n, size), through the soft arg-max of `count` heat maps
-    (Levine et al., arXiv 1504.00702).
-    """
+    """(n, grid, grid, channels) to (n, size), through the soft arg-max of `count` heat maps."""
 
     places: Tensor
 
