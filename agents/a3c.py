@@ -5,32 +5,17 @@ applies this worker's gradient to the shared parameters and pulls them back.
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from worldmodel.data.steps import Steps, stack
 from worldmodel.models.networks import Tensors, masked_mean
-from worldmodel.models.policy import PolicySettings
 from worldmodel.models.returns import is_transition, n_step_returns
-from worldmodel.settings import Fraction
 from worldmodel.training.agent import Context, Metrics, to_tensors
-from worldmodel.training.optimiser import AdamSettings
 from worldmodel.training.policy_agent import PolicyAgent
 
-
-class A3cSettings(PolicySettings):
-    adam: AdamSettings = AdamSettings()
-    workers: Annotated[int, Field(ge=1, le=256)] = 2
-    """Processes"""
-    lock: bool = False
-    rollout: PositiveInt = 20
-    """Decisions per update, and the n of the longest n-step return"""
-    discount: Fraction = 0.99
-    entropy: NonNegativeFloat = 0.01
-    """The bonus's weight"""
-    critic_weight: NonNegativeFloat = 0.5
+from .settings import A3cSettings
 
 
 class A3c(PolicyAgent):

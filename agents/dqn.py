@@ -2,11 +2,8 @@
 head (arXiv 1511.06581) and n-step returns. Continuous actions are cut into bins.
 """
 
-from typing import Annotated
-
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from worldmodel.data.steps import Steps
@@ -14,39 +11,12 @@ from worldmodel.models.frames import Experience, FrameEncoder
 from worldmodel.models.networks import Tensors, masked_mean
 from worldmodel.models.q_network import Choices, FactoredQ, action_value
 from worldmodel.models.targets import follow, target_copy
-from worldmodel.settings import Fraction
-from worldmodel.training.agent import Context, Metrics, to_tensors
-from worldmodel.training.exploration import Schedule, perturb
-from worldmodel.training.optimiser import AdamSettings, Optimiser
-from worldmodel.training.transition_agent import TransitionAgent, TransitionSettings
+from worldmodel.training.agent import Context, Metrics, fields_to_tensors
+from worldmodel.training.exploration import perturb, scale_at
+from worldmodel.training.optimiser import Optimiser
+from worldmodel.training.transition_agent import TransitionAgent
 
-
-class Epsilon(Schedule):
-    start: Fraction = 1.0
-    """The chance of a random action at step 0"""
-    end: Fraction = 0.1
-    """And from `steps` on"""
-    steps: PositiveInt = 20_000
-
-
-class DqnSettings(TransitionSettings):
-    layers: tuple[PositiveInt, ...] = (128, 128)
-    """Hidden layers"""
-    duelling: bool = True
-    bins: Annotated[int, Field(ge=2)] = 3
-    """Per dimension of a continuous action"""
-    adam: AdamSettings = AdamSettings()
-    epsilon: Epsilon = Epsilon()
-    batch: PositiveInt = 128
-    gradient_steps: PositiveInt = 8
-    """Per update"""
-    discount: Fraction = 0.99
-    n_step: PositiveInt = 3
-    double: bool = True
-    """Needs the target network"""
-    target_network: bool = True
-    target_every: PositiveInt = 100
-    """Gradient steps between copies"""
+from .settings import DqnSettings
 
 
 class Dqn(TransitionAgent):
@@ -77,8 +47,12 @@ class Dqn(TransitionAgent):
         self._learn = backend.capture(self.learn)
 
     def act(self, step: Steps, state: Tensors, explore: bool) -> tuple[np.ndarray, Tensors]:
-        epsilon = torch.ones(()) if self.is_prefilling else self.settings.epsilon.at(self.env_step)
-        action, state = self._policy(to_tensors(step), state, explore, epsilon)
+        epsilon = (
+            torch.ones(()) if self.is_prefilling else scale_at(self.settings.epsilon, self.env_step)
+        )
+        action, state = self._policy(
+            fields_to_tensors(step, self.encoder.reads), state, explore, epsilon
+        )
         return action.cpu().numpy(), state
 
     @torch.no_grad()

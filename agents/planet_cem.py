@@ -6,22 +6,15 @@ from torch import Tensor
 
 from worldmodel.data.steps import Steps
 from worldmodel.models.networks import Tensors
-from worldmodel.models.planner import Planner, PlannerSettings
+from worldmodel.models.planner import Planner
 from worldmodel.training.agent import Context, Metrics, to_tensors
-from worldmodel.training.exploration import Schedule, perturb
-from worldmodel.training.model_learner import (
-    MODEL_ARCHITECTURE,
-    ModelLearner,
-    ModelLearnerSettings,
-)
+from worldmodel.training.exploration import perturb, scale_at
+from worldmodel.training.model_learner import MODEL_ARCHITECTURE, ModelLearner
 from worldmodel.training.replay_agent import ReplayAgent
 
+from .settings import PlanetCemSettings
+
 State = tuple[Tensor, Tensor, Tensor]  # h, s and what is left of the last plan
-
-
-class PlanetCemSettings(ModelLearnerSettings):
-    planner: PlannerSettings = PlannerSettings()
-    exploration: Schedule = Schedule()
 
 
 class PlanetCem(ReplayAgent):
@@ -45,7 +38,7 @@ class PlanetCem(ReplayAgent):
         return *self.model.rssm.initial(batch), plan
 
     def act(self, step: Steps, state: State, explore: bool) -> tuple[np.ndarray, State]:
-        scale = self.settings.exploration.at(self.env_step)
+        scale = scale_at(self.settings.exploration, self.env_step)
         plans = not (explore and self.is_prefilling)
         action, state = self._policy(to_tensors(step), state, plans, explore, scale)
         if action is None:

@@ -2,11 +2,10 @@
 of its planner. SAC reads the model's latents with the gradient stopped.
 """
 
-from typing import Any, Literal, Self
+from typing import Any
 
 import numpy as np
 import torch
-from pydantic import NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor
 
 from worldmodel.data.steps import Steps
@@ -14,54 +13,17 @@ from worldmodel.models.imagination import imagine
 from worldmodel.models.networks import Tensors
 from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.models.rssm import Latent
-from worldmodel.models.sac import SacSettings, SoftActorCritic, Transitions
+from worldmodel.models.sac import SoftActorCritic, Transitions
 from worldmodel.models.transition_pool import TransitionPool
-from worldmodel.settings import Settings
 from worldmodel.training.agent import Context, Metrics, to_tensors
-from worldmodel.training.exploration import Schedule, perturb
-from worldmodel.training.model_learner import (
-    MODEL_ARCHITECTURE,
-    ModelLearner,
-    ModelLearnerSettings,
-)
+from worldmodel.training.exploration import perturb, scale_at
+from worldmodel.training.model_learner import MODEL_ARCHITECTURE, ModelLearner
 from worldmodel.training.replay_agent import ReplayAgent
 from worldmodel.training.sac_learner import SacLearner, sac_architecture
 
+from .settings import PlanetSacSettings
+
 State = tuple[Tensor, Tensor]  # h and s
-
-
-class Exploration(Schedule):
-    """`sample` draws from the policy. `noise` perturbs its greedy action, on a linear schedule."""
-
-    mode: Literal["sample", "noise"] = "sample"
-    """From the policy; or `noise`, as scheduled above"""
-
-
-class Imagination(Settings):
-    """Rollouts in the model, per model update, that SAC learns from beside the real transitions."""
-
-    steps: NonNegativeInt = 3
-    """Length of a rollout in the model; 0 turns it off"""
-    rollouts: PositiveInt = 96
-    """Per model update"""
-
-
-class PlanetSacSettings(ModelLearnerSettings):
-    sac: SacSettings = SacSettings()
-    exploration: Exploration = Exploration()
-    imagination: Imagination = Imagination()
-    warm_up: NonNegativeInt = 2
-    """Latents that SAC skips at the start of a sequence"""
-    sac_updates: NonNegativeInt = 4
-    """Per model update; 0 trains the model alone"""
-    pooled_batches: PositiveInt = 8
-    """Model updates whose transitions SAC draws from"""
-
-    @model_validator(mode="after")
-    def _leaves_a_transition(self) -> Self:
-        if self.warm_up > self.length - 2:
-            raise ValueError("agent.length must be at least agent.warm_up + 2")
-        return self
 
 
 class PlanetSac(ReplayAgent):
@@ -90,7 +52,7 @@ class PlanetSac(ReplayAgent):
         return self.model.rssm.initial(batch)
 
     def act(self, step: Steps, state: State, explore: bool) -> tuple[np.ndarray, State]:
-        scale = self.settings.exploration.at(self.env_step)
+        scale = scale_at(self.settings.exploration, self.env_step)
         action, state = self._policy(to_tensors(step), state, explore, scale)
         if explore and self.is_prefilling:
             return self.random_actions(len(action)), state

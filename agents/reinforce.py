@@ -4,28 +4,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from worldmodel.data.open_episodes import OpenEpisodes
-from worldmodel.data.steps import Steps, concatenate
+from worldmodel.data.steps import Steps, concatenate, pad_to_a_power_of_two
 from worldmodel.models.networks import Tensors, masked_mean
-from worldmodel.models.policy import PolicySettings
 from worldmodel.models.returns import is_transition, n_step_returns
-from worldmodel.settings import Fraction
 from worldmodel.training.agent import Context, Metrics, to_tensors
-from worldmodel.training.optimiser import AdamSettings
 from worldmodel.training.policy_agent import PolicyAgent
 
-
-class ReinforceSettings(PolicySettings):
-    adam: AdamSettings = AdamSettings()
-    episodes: PositiveInt = 1
-    """Per update, at least"""
-    discount: Fraction = 0.99
-    baseline: bool = True
-    entropy: NonNegativeFloat = 0.0
-    """The bonus's weight"""
+from .settings import ReinforceSettings
 
 
 class Reinforce(PolicyAgent):
@@ -39,6 +27,7 @@ class Reinforce(PolicyAgent):
         super().__init__(settings, context, has_critic=settings.baseline)
         self._open = OpenEpisodes(context.spaces, context.env_count)
         self._finished: list[Steps] = []
+        self._learn = context.backend.graph(self.learn)
 
     def observe(self, step: Steps) -> None:
         self._open.add(step)
@@ -50,10 +39,14 @@ class Reinforce(PolicyAgent):
     def update(self) -> Metrics | None:
         if len(self._finished) < self.settings.episodes:
             return None
-        episodes = to_tensors(concatenate(self._finished), self.context.backend.device)
-        steps = {key: value[:, None] for key, value in episodes.items()}  # (time, 1, ...)
-        self._finished = []
-        self.track(steps)
+        backend = self.context.backend
+        episodes, self._finished = concatenate(self._finished), []
+        self.track(_as_one_lane(episodes, backend.device))
+        if backend.cuda_graphs:  # there is one for each length, so keep those few
+            episodes = pad_to_a_power_of_two(episodes)
+        return self._learn(_as_one_lane(episodes))
+
+    def learn(self, steps: Tensors) -> Metrics:
         with self.context.backend.autocast():
             loss, metrics = self.loss(steps)
         self.optimisers["policy"].minimise(loss)
@@ -64,7 +57,8 @@ class Reinforce(PolicyAgent):
         settings, valid = self.settings, is_transition(steps)
         reward = steps["reward"][1:]
         discount = torch.full_like(reward, settings.discount)
-        returns = n_step_returns(reward, discount, valid, len(valid)).reward[:-1]
+        reach = 2 ** len(valid).bit_length()  # past every end, in the fewest passes
+        returns = n_step_returns(reward, discount, valid, reach).reward[:-1]
         features = self.features(steps)[:-1]
         critic_loss = returns.new_zeros(())
         if settings.baseline:
@@ -91,3 +85,7 @@ def standardise(returns: Tensor, valid: Tensor) -> Tensor:
     # Relative, so that rewards may have any scale and rounding is not taken for a signal.
     epsilon = 1e-4 * masked_mean(returns.abs(), valid) + 1e-30
     return centred / (masked_mean(centred.square(), valid).sqrt() + epsilon)
+
+
+def _as_one_lane(episodes: Steps, device: torch.device | None = None) -> Tensors:
+    return {key: value[:, None] for key, value in to_tensors(episodes, device).items()}

@@ -5,22 +5,17 @@ The critic's loss trains the image encoder, as in DrQ-v2 (arXiv 2107.09645).
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
 from torch import Tensor
 
 from worldmodel.data.steps import Steps
 from worldmodel.models.frames import Experience, FrameEncoder
 from worldmodel.models.networks import Tensors
-from worldmodel.models.sac import SacSettings, SoftActorCritic
-from worldmodel.training.agent import Context, Metrics, to_tensors
+from worldmodel.models.sac import SoftActorCritic
+from worldmodel.training.agent import Context, Metrics, fields_to_tensors
 from worldmodel.training.sac_learner import SacLearner, sac_architecture
-from worldmodel.training.transition_agent import TransitionAgent, TransitionSettings
+from worldmodel.training.transition_agent import TransitionAgent
 
-
-class ModelFreeSacSettings(TransitionSettings):
-    sac: SacSettings = SacSettings()
-    gradient_steps: PositiveInt = 4
-    """Per update"""
+from .settings import ModelFreeSacSettings
 
 
 class Sac(TransitionAgent):
@@ -44,7 +39,7 @@ class Sac(TransitionAgent):
         self._learn = backend.capture(self.learn)
 
     def act(self, step: Steps, state: Tensors, explore: bool) -> tuple[np.ndarray, Tensors]:
-        action, state = self._policy(to_tensors(step), state, explore)
+        action, state = self._policy(fields_to_tensors(step, self.encoder.reads), state, explore)
         if explore and self.is_prefilling:
             return self.random_actions(len(action)), state
         return action.cpu().numpy(), state

@@ -1,12 +1,18 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 
 import imageio.v3 as imageio
 import pytest
+from helpers import AGENTS
 
 from worldmodel.cli import main
+from worldmodel.config.layers import check_agent
+from worldmodel.config.parsing import read_yaml
+from worldmodel.errors import UserError
 
 ROOT = Path(__file__).parents[1]
 
@@ -36,13 +42,55 @@ def test_train_then_eval(tmp_path, capsys):
     assert run("eval", folder, "--video", tmp_path / "clip.txt") == 2
 
 
-def test_a_mistake_exits_2_without_a_traceback_or_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "worldmodel", "train", "[b]seeds=1"]
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("[b]seeds=1", "Unknown setting '[b]seeds'. Did you mean 'seed'?"),
+        ("agent.bach=4", "Unknown setting 'agent.bach'. Did you mean 'agent.batch'?"),
+        ("agent=dqn agent.bins=1", "Invalid agent.bins=1: Input should be greater than"),
+        ("agent.length=3", "agent.length must be at least agent.warm_up + 2."),
+    ],
+)
+def test_a_mistake_exits_2_without_a_traceback_or_torch(words, message):
+    command = [sys.executable, "-X", "importtime", "-m", "worldmodel", "train", *words.split()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
-    assert done.stderr.endswith("Error: Unknown setting '[b]seeds'. Did you mean 'seed'?\n")
+    assert done.stderr.splitlines()[-1].startswith(f"Error: {message}")
     assert "Traceback" not in done.stderr
     assert " torch" not in done.stderr
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_early_check_knows_each_agents_own_settings(agent):
+    named = read_yaml(ROOT / f"configs/agents/{agent}.yaml")
+    assert resolve_name(named["class"]).settings_class is resolve_name(named["settings"])
+
+
+def test_the_early_check_passes_what_a_gpu_would_make_right():
+    words = {"agent.name": "planet_cem", "agent.planner.elites": 200}
+    check_agent(words)
+    with pytest.raises(UserError, match="must not exceed"):
+        check_agent(words | {"preset": "cpu"})
+
+
+def test_the_early_check_lets_a_resumed_run_be_another_agent(tmp_path, no_media):
+    words = ["preset=debug", "agent=dqn", "env=gym:CartPole-v1", "steps=20"]
+    assert run("train", *words, f"logdir={tmp_path}") == 0
+    assert run("train", f"logdir={tmp_path}", "steps=40", "agent.epsilon.end=0.5") == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU OpenMP")
+@pytest.mark.parametrize(
+    ("chosen", "spins"),
+    [({}, 2000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "passive"}, 0)],
+)
+def test_idle_threads_soon_sleep_unless_the_user_has_chosen(chosen, spins):
+    unset = ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY")
+    variables = {key: value for key, value in os.environ.items() if key not in unset}
+    variables |= chosen | {"OMP_DISPLAY_ENV": "verbose"}
+    command = [sys.executable, "-c", "import worldmodel; worldmodel.train"]
+    done = subprocess.run(command, capture_output=True, text=True, env=variables, check=True)
+    assert f"GOMP_SPINCOUNT = '{spins}'" in done.stderr
 
 
 def test_doctor_times_a_frame(needs_gl, capsys):

@@ -1,5 +1,6 @@
 """Model-based reinforcement learning, from `train` and `load` to `sweep` and `report`."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,6 +31,11 @@ __all__ = [
 _package = Path(__file__).parent
 if not (_package / "agents").is_dir():
     __path__.append(str(_package.parent))
+
+# An idle OpenMP thread spins 300,000 times before it sleeps, which makes two runs on the same cores
+# a hundred times slower. The count is read once, when torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 _MODULES = {
     "train": "training.trainer",

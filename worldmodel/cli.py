@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 import worldmodel
-from worldmodel.config.layers import check
+from worldmodel.config.layers import check_agent
 from worldmodel.config.parsing import parse
 from worldmodel.console import say
 from worldmodel.errors import RunError, UserError
+from worldmodel.runs.folder import RunFolder
 
 app = typer.Typer(
     help="Model-based reinforcement learning: a PlaNet world model with a SAC head.",
@@ -36,7 +37,9 @@ def train(
     For example: worldmodel train env=dmc:walker-walk env.obs=pixels steps=1e5 logdir=runs/walk
     """
     user = parse(settings or [])
-    check(user)  # before torch is imported, so that a typo is answered at once
+    # Before torch is imported, so that a typo is answered at once.
+    if not RunFolder.of(user).saved_steps():  # a resumed run brings its own agent
+        check_agent(user)
     result = worldmodel.train(user)
     print(f"Final {result.evaluation or 'weights'} at step {result.env_step:,}")
     _list_files(result.files)

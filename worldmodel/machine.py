@@ -1,11 +1,13 @@
 """What the host gives this process."""
 
 import ctypes
+import gc
 import os
 import platform
 import resource
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -50,3 +52,15 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_MXFAST, 0)  # or each tensor's allocation first merges the small blocks
         libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    """In here, Python looks for no reference cycles."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()

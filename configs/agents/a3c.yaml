@@ -1,4 +1,5 @@
 class: worldmodel.agents.a3c:A3c
+settings: worldmodel.agents.settings:A3cSettings
 rules:
   # On-policy learning needs more steps, and they are cheaper.
   - set:

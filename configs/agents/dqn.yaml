@@ -1,4 +1,5 @@
 class: worldmodel.agents.dqn:Dqn
+settings: worldmodel.agents.settings:DqnSettings
 rules:
   - set:
       agent.replay: {random_episodes: 1000, random_steps: 1000, steps_per_update: 16}

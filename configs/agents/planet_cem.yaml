@@ -1,4 +1,5 @@
 class: worldmodel.agents.planet_cem:PlanetCem
+settings: worldmodel.agents.settings:PlanetCemSettings
 rules:
   - when: {env: "dmc:*", images: false}
     set: {agent.replay.steps_per_update: 16}

@@ -1,4 +1,5 @@
 class: worldmodel.agents.planet_sac:PlanetSac
+settings: worldmodel.agents.settings:PlanetSacSettings
 rules:
   - when: {images: true}
     set:

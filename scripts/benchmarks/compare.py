@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from statistics import fmean
@@ -118,11 +119,20 @@ def workers() -> Figures:
         yield f"{count} workers", steps / seconds
 
 
+def shared_cores() -> Figures:
+    """Seconds an update, for a pixel run that takes every core: alone, then beside another."""
+    words = "update env=dmc:walker-walk env.obs=pixels compile=false"
+    yield "alone", measure(words)
+    with ThreadPoolExecutor(2) as pool:
+        yield "two at once", fmean(pool.map(measure, [words] * 2))
+
+
 def swingup_from_state() -> Figures:
     """Seconds from the start of the command to an evaluation of 800, on one core."""
     words = "env=dmc:cartpole-swingup threads=1 eval.every=5000"
     with tempfile.TemporaryDirectory() as cache:
-        empty = dict.fromkeys(("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR"), cache)
+        # Inductor keeps its precompiled headers under TMPDIR, wherever the rest of its cache is.
+        empty = dict.fromkeys(("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), cache)
         yield "ours, seed 0, cold", ours_until(800, f"{words} seed=0", empty, one_core=True)
         for name, options in {"warm": "", "eager": "compile=false"}.items():
             seconds = [ours_until(800, f"{words} seed={s} {options}", empty, True) for s in SEEDS]
@@ -171,6 +181,7 @@ def peer_command(name: str, words: str) -> list[str]:
     one_thread = ["OMP_NUM_THREADS=1"] if name == "sb3" else []
     return [
         "env",
+        "--unset=GOMP_SPINCOUNT",  # ours costs a little on an idle machine
         "MUJOCO_GL=egl",
         *one_thread,
         python,
@@ -223,6 +234,7 @@ ROWS = {
     "dqn": dqn,
     "policy-gradients": policy_gradients,
     "workers": workers,
+    "shared-cores": shared_cores,
     "rendering": rendering,
     "replay": replay,
     "swingup-state": swingup_from_state,

@@ -12,6 +12,9 @@ from statistics import median
 from time import perf_counter
 from typing import Any
 
+import worldmodel  # noqa: F401  # before torch, as on the command line
+
+# isort: split
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode

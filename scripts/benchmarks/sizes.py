@@ -41,7 +41,7 @@ def seconds(function: Callable[[], object]) -> str:
 
 def command_line(*words: str) -> None:
     done = subprocess.run([sys.executable, "-m", "worldmodel", *words], capture_output=True)
-    assert done.returncode == (2 if "typo=1" in words else 0), done.stderr
+    assert done.returncode == (2 if words[-1].endswith("typo=1") else 0), done.stderr
 
 
 def time_steps() -> None:
@@ -55,7 +55,7 @@ def time_steps() -> None:
 
 def time_commands() -> None:
     print("| Work | Command line, s | Python, s |")
-    for words in (["--help"], ["train", "typo=1"]):
+    for words in (["--help"], ["train", "typo=1"], ["train", "agent.typo=1"]):
         print(f"| {' '.join(words)} | {seconds(partial(command_line, *words))} | |")
     for obs, steps in (("state", 100_000), ("pixels", 30_000)):
         with tempfile.TemporaryDirectory() as root:

@@ -65,8 +65,8 @@ def test_nothing_ties_it_to_a_device(name, preset, spaces, adam_on_meta):
     options = {"planet_cem": (True, True, one), "dqn": (True, one)}.get(name, (True,))
     with NoHostTensors():  # what a CUDA graph captures
         assert agent.policy(step, agent.initial_state(3), *options)[0].device == META
-        if name != "reinforce":
-            assert agent.backward(batch) if name == "a3c" else agent.update()
+        captured = {"a3c": "backward", "reinforce": "learn"}.get(name)
+        assert getattr(agent, captured)(batch) if captured else agent.update()
 
 
 @pytest.mark.parametrize("name", ["sac", "dqn", "reinforce", "a3c"])

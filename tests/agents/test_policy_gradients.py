@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
+    BOTH,
     DISCRETE,
     STATE,
     as_batch,
@@ -94,6 +95,23 @@ def test_a_workers_gradient_is_cleared_between_rollouts():
         found.append(torch.nn.utils.parameters_to_vector(parts))
     assert found[0].any()
     assert torch.equal(*found)
+
+
+@pytest.mark.parametrize("spaces", [DISCRETE, BOTH], ids=["discrete", "both"])
+def test_reinforce_pads_episodes_for_graphs_and_learns_the_same(spaces):
+    weights, lengths = [], []
+    for pads in (False, True):
+        agent = make("reinforce", "agent={normalise: true, entropy: 0.1}", spaces=spaces)
+        agent.context.backend.cuda_graphs = pads
+        agent._learn = lambda steps, learn=agent.learn: (
+            lengths.append(len(steps["reward"])) or learn(steps)
+        )
+        for moves in (4, 7, 8):
+            feed(agent, make_episode(moves, spaces, terminal=moves == 4, seed=moves))
+            agent.update()
+        weights.append([agent.components.state_dict(), agent.optimisers["policy"].means])
+    assert lengths == [5, 8, 9, 8, 8, 16]
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-4)
 
 
 def test_each_transition_is_in_exactly_one_rollout():

@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from worldmodel.models.convolutions import ImageEncoder, Layer
+from worldmodel.models.convolutions import ImageEncoder
 from worldmodel.models.keypoints import Blobs, Keypoints
-from worldmodel.models.networks import Style
+from worldmodel.settings.networks import Layer, Style
 
 
 def test_a_keypoint_is_where_its_heat_is():

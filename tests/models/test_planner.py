@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from worldmodel.models.planner import Planner, PlannerSettings
+from worldmodel.models.planner import Planner
 from worldmodel.models.rssm import Latent
+from worldmodel.settings.world_model import PlannerSettings
 
 
 def at(position):

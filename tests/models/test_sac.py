@@ -6,7 +6,8 @@ from helpers import CPU, shake
 from torch import distributions
 from torch.testing import assert_close
 
-from worldmodel.models.sac import SacSettings, SoftActorCritic, Transitions
+from worldmodel.models.sac import SoftActorCritic, Transitions
+from worldmodel.settings.sac import SacSettings
 from worldmodel.training.backend import Backend
 from worldmodel.training.sac_learner import SacLearner
 

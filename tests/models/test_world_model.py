@@ -6,8 +6,9 @@ from helpers import BOTH, STATE, as_batch, join, make_agent, make_episode, mixed
 from torch.testing import assert_close
 
 from worldmodel.data.steps import Spaces
-from worldmodel.models.convolutions import Downsample, Layer, Upsample
+from worldmodel.models.convolutions import Downsample, Upsample
 from worldmodel.models.scaling import RewardScale, Standardiser
+from worldmodel.settings.networks import Layer
 from worldmodel.training.model import Model
 
 
@@ -151,6 +152,8 @@ def test_upsampling_is_a_transposed_convolution(kernel, stride, outputs, side):
     layer, images = Upsample(Layer(5, kernel, stride), outputs), torch.randn(2, side, side, 5)
     expected = layer.map(images.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
     torch.testing.assert_close(layer(images), expected)
+    with torch.autocast("cpu", torch.bfloat16):  # which takes another form
+        torch.testing.assert_close(layer(images).float(), expected, atol=0.03, rtol=0.03)
 
 
 def test_weight_gradients_per_sequence_equal_those_per_step(monkeypatch):

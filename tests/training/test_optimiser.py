@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from worldmodel.training.optimiser import AdamSettings, Optimiser
+from worldmodel.settings.learning import AdamSettings
+from worldmodel.training.optimiser import Optimiser
 
 
 @pytest.mark.parametrize("limit", [None, 0.1])

@@ -1,4 +1,5 @@
 import signal
+from itertools import product
 
 import pytest
 import torch
@@ -11,9 +12,12 @@ from helpers import (
 )
 
 import worldmodel
+from worldmodel.settings.learning import AdamSettings
 from worldmodel.training import backend, programs
-from worldmodel.training.optimiser import AdamSettings, Optimiser
+from worldmodel.training.optimiser import Optimiser
+from worldmodel.training.products import quicker_form
 from worldmodel.training.programs import Program, compile_kernels, compile_library
+from worldmodel.training.recording import record
 
 needs_compiler = pytest.mark.skipif(bool(backend.compiler_fault(CPU)), reason="needs a compiler")
 pytestmark = pytest.mark.usefixtures("no_media")
@@ -69,6 +73,30 @@ def test_compiled_code_changes_state_and_draws_as_eager_code_does(compiler, caps
         found.append([[each["loss"] for each in results], optimiser.weights, optimiser.steps])
     assert "failed" not in capsys.readouterr().err
     torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("bias", ["none", "row", "whole"])
+def test_every_form_of_a_product_is_the_same_product(bias):
+    torch.manual_seed(0)
+    used = set()
+    for rows, inner, columns, flipped in product(*[(1, 2, 5, 16, 40)] * 3, (False, True)):
+        left, right = torch.randn(rows, inner), torch.randn(inner, columns)
+        added = {"none": [], "row": [torch.randn(columns)], "whole": [torch.randn(rows, columns)]}
+        operands = [*added[bias], left, right.T.contiguous().T if flipped else right]
+        function = torch.addmm if added[bias] else torch.mm
+        recorded = record(lambda tensors, function=function: [function(*tensors)], operands)
+        torch.testing.assert_close(
+            recorded.graph(*operands)[0], function(*operands), check_stride=min(rows, columns) > 1
+        )
+        used.add(quicker_form(*operands))
+    assert len(used) == (3 if bias == "none" else 1 if bias == "row" else 2)
+
+
+def test_a_scaled_product_is_recorded_as_it_is():
+    operands = [torch.randn(3), torch.randn(4, 5), torch.randn(5, 3)]
+    recorded = record(lambda tensors: [torch.addmm(*tensors, beta=2, alpha=3)], operands)
+    expected = torch.addmm(*operands, beta=2, alpha=3)
+    torch.testing.assert_close(recorded.graph(*operands)[0], expected)
 
 
 def test_what_cannot_be_recorded_says_so_once_and_runs_eagerly_once(capsys):

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from importlib import resources
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from worldmodel.config.parsing import Flat, flatten, nest, read_yaml
@@ -43,6 +44,24 @@ def resolve(user: Flat, preset: str, images: bool = False) -> Config:
         if all(_matches(facts[fact], wanted) for fact, wanted in rule.get("when", {}).items()):
             flat |= flatten(rule["set"])
     return validate(Config, nest(flat | user | {"preset": preset}))
+
+
+def check_agent(user: Flat) -> None:
+    """Refuse a shipped agent's settings if no machine and no task would make them right."""
+    config = check(user)
+    if (shipped := _shipped("agents").get(config.agent["name"])) is None:
+        return
+    schema, errors = resolve_name(shipped["settings"]), []
+    for preset in [config.preset] if config.preset else ["cpu", "gpu"]:
+        for images in (False, True):
+            values = dict(resolve(user, preset, images).agent)
+            del values["name"]
+            try:
+                validate(schema, values, "agent.")
+                return
+            except UserError as error:
+                errors.append(error)
+    raise errors[0]
 
 
 def require_named(settings: Flat, user: Flat, *kinds: str) -> None:

@@ -62,6 +62,15 @@ def concatenate(parts: Sequence[Steps]) -> Steps:
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
+def pad_to_a_power_of_two(steps: Steps) -> Steps:
+    """With blank first steps, which no transition leads to."""
+    length = len(steps["is_first"])
+    missing = 2 ** (length - 1).bit_length() - length
+    blank = {key: np.zeros((missing, *part.shape[1:]), part.dtype) for key, part in steps.items()}
+    blank["is_first"][:] = True
+    return concatenate([steps, blank])
+
+
 def select(steps: Steps, index: int | slice) -> Steps:
     return {key: value[index] for key, value in steps.items()}
 

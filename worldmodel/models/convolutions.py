@@ -6,26 +6,20 @@ several times faster on a CPU than the equivalent narrow convolution.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+import torch
 import torch.nn.functional as F
 from einops import rearrange
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from worldmodel.models.keypoints import Keypoints
-from worldmodel.models.networks import Style
+from worldmodel.models.networks import nonlinearity
+from worldmodel.models.precision import compute_dtype
+from worldmodel.settings.networks import Layer, Style
 
 _MAX_CROP = 2  # pixels; PlaNet's encoder sees 62 of 64
 _NARROW = 8  # fewer channels than this leave most of a vector register empty
-
-
-class Layer(NamedTuple):
-    """`channels` counts those on the coarse side: an encoder's output, a decoder's input."""
-
-    channels: PositiveInt
-    kernel: PositiveInt
-    stride: PositiveInt
 
 
 class Downsample(nn.Module):
@@ -67,8 +61,9 @@ class Upsample(nn.Module):
             patch = images.flatten(1) @ rearrange(weight, "c o y x -> c (y x o)")
             return patch.view(-1, kernel, kernel, outputs) + bias.to(patch.dtype)
         side = (images.shape[1] - 1) * stride + kernel
-        weight = F.pad(weight, (0, -kernel % stride) * 2)  # to a whole number of strides
         block = stride if outputs < _NARROW else 1  # pixels that are computed as one, each way
+        if block > 1 or compute_dtype(images) != torch.float32:  # in fp32 the zeros cost more
+            weight = F.pad(weight, (0, -kernel % stride) * 2)  # to a whole number of strides
         weight = rearrange(weight, "c o (i y) (j x) -> c (y x o) i j", y=block, x=block)
         blocks = F.conv_transpose2d(
             images.permute(0, 3, 1, 2), weight, bias.repeat(block**2), stride // block
@@ -130,7 +125,7 @@ class ImageDecoder(nn.Module):
 
 def _activation(style: Style) -> nn.Module:
     # No layer norm: it would blow an empty patch up to the size of one that holds something.
-    return Style(activation=style.activation, layer_norm=False).nonlinearity(0)
+    return nonlinearity(0, Style(activation=style.activation, layer_norm=False))
 
 
 def _grid_covering(side: int, fine_to_coarse: Sequence[Layer]) -> int:

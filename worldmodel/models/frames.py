@@ -5,32 +5,15 @@ from typing import Any, NamedTuple
 
 import torch
 from einops import rearrange
-from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from worldmodel.models.convolutions import Layer
-from worldmodel.models.networks import Style, Tensors
-from worldmodel.models.observations import Encoder, EncoderSettings, Layers, Shapes
+from worldmodel.models.networks import Tensors
+from worldmodel.models.observations import Encoder, Shapes
 from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.models.sac import Transitions
-
-
-class StackedEncoderSettings(EncoderSettings):
-    state: tuple[PositiveInt, ...] = ()
-    """Hidden layers that all heads share"""
-    image: Layers = (Layer(16, 8, 4), Layer(32, 3, 2), Layer(64, 3, 2))
-    """Unpadded convolutions, each `[channels, kernel, stride]`"""
-    keypoints: NonNegativeInt = 0
-    """Found in the last convolution's output; 0 passes all of that on"""
-    image_shrink: PositiveInt = 1
-    """The networks see means of blocks this many pixels wide"""
-
-
-class FrameSettings(Style):
-    encoder: StackedEncoderSettings = StackedEncoderSettings()
-    frames: PositiveInt = 3
-    """Images seen as one"""
-    normalise: bool = True
+from worldmodel.settings.networks import (
+    FrameSettings,
+)
 
 
 class FrameEncoder(Encoder):
@@ -45,6 +28,7 @@ class FrameEncoder(Encoder):
         super().__init__(stacked, settings.encoder, settings)
         self._frame_shape = image
         self.frames = settings.frames if image else 1
+        self.reads = (*shapes, "is_first") if image else tuple(shapes)  # of a step, in `see`
 
     def blank_window(self, batch: int, device: torch.device) -> Tensors:
         """What `see` remembers between steps."""

@@ -5,8 +5,9 @@ from torch import Tensor
 
 from worldmodel.models.returns import n_step_returns
 from worldmodel.models.rssm import Latent
-from worldmodel.models.sac import Actor, SacSettings, Transitions
+from worldmodel.models.sac import Actor, Transitions
 from worldmodel.models.world_model import WorldModel
+from worldmodel.settings.sac import SacSettings
 
 
 @torch.no_grad()

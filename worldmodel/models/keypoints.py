@@ -7,7 +7,8 @@ that it has seen by heart. These two make a latent hold coordinates, which carry
 import torch
 from torch import Tensor, nn
 
-from worldmodel.models.networks import Output, Style, hidden_layers
+from worldmodel.models.networks import Output, hidden_layers
+from worldmodel.settings.networks import Style
 
 _HALF_SIDE = 3.0  # of the image, in the keypoints' coordinates
 _LOG_SHARPNESS = 1.3  # blobs start wide enough to overlap what they should move to

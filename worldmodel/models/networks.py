@@ -1,29 +1,15 @@
 """Dense building blocks."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from worldmodel.models.precision import without_autocast
-from worldmodel.settings import Settings
+from worldmodel.settings.networks import Style
 
 Tensors = dict[str, Tensor]  # steps, or some of their fields
 _ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "elu": nn.ELU, "tanh": nn.Tanh}
-
-
-class Style(Settings):
-    """What follows each hidden layer."""
-
-    activation: Literal["silu", "relu", "elu", "tanh"] = "silu"
-    """`relu`, `elu` or `tanh`"""
-    layer_norm: bool = True
-    """After dense hidden layers"""
-
-    def nonlinearity(self, width: int) -> nn.Sequential:
-        norm = nn.LayerNorm(width) if self.layer_norm else nn.Identity()
-        return nn.Sequential(norm, _ACTIVATIONS[self.activation]())
 
 
 class Output(nn.Linear):
@@ -34,10 +20,15 @@ class Output(nn.Linear):
             return super().forward(inputs.float())
 
 
+def nonlinearity(width: int, style: Style) -> nn.Sequential:
+    norm = nn.LayerNorm(width) if style.layer_norm else nn.Identity()
+    return nn.Sequential(norm, _ACTIVATIONS[style.activation]())
+
+
 def hidden_layers(inputs: int, widths: Sequence[int], style: Style) -> nn.Sequential:
     layers = nn.Sequential()
     for width in widths:
-        layers.extend([nn.Linear(inputs, width), style.nonlinearity(width)])
+        layers.extend([nn.Linear(inputs, width), nonlinearity(width, style)])
         inputs = width
     return layers
 

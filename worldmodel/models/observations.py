@@ -3,45 +3,18 @@
 import math
 from collections.abc import Mapping
 from functools import reduce
-from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from worldmodel.models.convolutions import ImageDecoder, ImageEncoder, Layer
+from worldmodel.models.convolutions import ImageDecoder, ImageEncoder
 from worldmodel.models.keypoints import Blobs
-from worldmodel.models.networks import Style, hidden_layers, mlp
+from worldmodel.models.networks import hidden_layers, mlp
 from worldmodel.models.scaling import Standardiser
-from worldmodel.settings import Settings
+from worldmodel.settings.networks import DecoderSettings, EncoderSettings, Style
 
 Shapes = Mapping[str, tuple[int, ...]]
-Layers = Annotated[tuple[Layer, ...], Field(min_length=1)]
-
-
-class EncoderSettings(Settings):
-    state: tuple[PositiveInt, ...] = (128,)
-    """Hidden layers"""
-    image: Layers = (Layer(16, 4, 2),)
-    """Unpadded convolutions, each `[channels, kernel, stride]`"""
-    keypoints: NonNegativeInt = 32
-    """Found in the last convolution's output; 0 passes all of that on"""
-    image_bits: Annotated[int, Field(ge=1, le=8)] = 8
-    """Per channel"""
-    image_shrink: PositiveInt = 2
-    """The networks see, and predict, means of blocks this many pixels wide"""
-
-
-class DecoderSettings(Settings):
-    state: tuple[PositiveInt, ...] = (128,)
-    """Hidden layers"""
-    image_hidden: tuple[PositiveInt, ...] = (128,)
-    """Dense layers before the blobs or convolutions"""
-    blobs: PositiveInt = 24
-    """Gaussians whose sum is the image"""
-    image: tuple[Layer, ...] = ()
-    """Transposed convolutions in place of the blobs; `channels` is a layer's input"""
 
 
 class Encoder(nn.Module):

@@ -1,34 +1,15 @@
 """PlaNet's planner: the cross-entropy method over action sequences, in the world model."""
 
-from typing import Self
-
 import torch
-from pydantic import PositiveInt, model_validator
 from torch import Tensor
 
 from worldmodel.models.distributions import action_vector, sample_categorical
 from worldmodel.models.rssm import Latent
 from worldmodel.models.world_model import WorldModel
-from worldmodel.settings import Fraction, Settings
+from worldmodel.settings.world_model import PlannerSettings
 
 # Keeps a discrete choice that no elite made within reach of the next iteration.
 _MIN_PROBABILITY = 0.01
-
-
-class PlannerSettings(Settings):
-    horizon: PositiveInt = 12
-    """Decisions"""
-    candidates: PositiveInt = 128
-    elites: PositiveInt = 12
-    iterations: PositiveInt = 3
-    warm_start: Fraction = 1.0
-    """How much of the previous plan the search starts from"""
-
-    @model_validator(mode="after")
-    def _has_enough_candidates(self) -> Self:
-        if self.elites > self.candidates:
-            raise ValueError("agent.planner.elites must not exceed agent.planner.candidates")
-        return self
 
 
 class Planner:

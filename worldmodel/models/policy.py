@@ -3,7 +3,6 @@
 import math
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from worldmodel.models.distributions import (
@@ -12,15 +11,8 @@ from worldmodel.models.distributions import (
     gaussian_entropy,
     sample_categorical,
 )
-from worldmodel.models.frames import FrameSettings
 from worldmodel.models.networks import mlp
-
-
-class PolicySettings(FrameSettings):
-    layers: tuple[PositiveInt, ...] = (64, 64)
-    """Hidden layers"""
-    initial_std: PositiveFloat = 0.6
-    """Of a continuous action"""
+from worldmodel.settings.networks import PolicySettings
 
 
 class PolicyNetwork(nn.Module):

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from worldmodel.models.networks import Style, mlp
+from worldmodel.models.networks import mlp
+from worldmodel.settings.networks import Style
 
 
 class Choices:

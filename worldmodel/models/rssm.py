@@ -5,22 +5,13 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from worldmodel.models.distributions import action_vector
-from worldmodel.models.networks import Output, Style, mlp
+from worldmodel.models.networks import Output, mlp, nonlinearity
 from worldmodel.models.unrolling import RecurrentLinear
-from worldmodel.settings import Settings
-
-
-class RssmSettings(Settings):
-    deterministic: PositiveInt = 128
-    """Size of h"""
-    stochastic: PositiveInt = 32
-    """Size of s"""
-    hidden: PositiveInt = 128
-    min_std: PositiveFloat = 0.1
+from worldmodel.settings.networks import Style
+from worldmodel.settings.world_model import RssmSettings
 
 
 class Latent(NamedTuple):
@@ -59,13 +50,13 @@ class Rssm(nn.Module):
         self.size = s + h
         self.action_input = nn.Linear(actions, hidden, bias=False)
         self.state_input = RecurrentLinear(s, hidden)
-        self.input_nonlinearity = style.nonlinearity(hidden)
+        self.input_nonlinearity = nonlinearity(hidden, style)
         self.input_gates = RecurrentLinear(hidden, 3 * h)
         self.recurrent_gates = RecurrentLinear(h, 3 * h)
         self.prior_network = mlp(h, [hidden], 2 * s, style)
         self.embedding_input = nn.Linear(embedding, hidden, bias=False)
         self.posterior_input = RecurrentLinear(h, hidden)
-        self.posterior_output = style.nonlinearity(hidden).append(Output(hidden, 2 * s))
+        self.posterior_output = nonlinearity(hidden, style).append(Output(hidden, 2 * s))
 
     def initial(self, batch: int) -> tuple[Tensor, Tensor]:
         """Zeros for h and s."""

@@ -1,10 +1,9 @@
 """Soft actor-critic's networks and losses, on any features, for either kind of action."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from worldmodel.models.distributions import (
@@ -12,38 +11,12 @@ from worldmodel.models.distributions import (
     sample_categorical,
     squashed_gaussian,
 )
-from worldmodel.models.networks import Style, masked_mean, mlp
+from worldmodel.models.networks import masked_mean, mlp
 from worldmodel.models.returns import Returns
 from worldmodel.models.targets import target_copy
-from worldmodel.settings import Fraction, Settings
+from worldmodel.settings.sac import SacSettings
 
 _LOG_STD_RANGE = (-5.0, 2.0)
-
-
-class TemperatureSettings(Settings):
-    initial: PositiveFloat = 0.1
-    tune: bool = True
-    continuous_entropy: float = -1.0
-    """The target, per action dimension"""
-    discrete_entropy: Fraction = 0.5
-    """The target, as a share of a uniform policy's"""
-
-
-class SacSettings(Style):
-    layers: tuple[PositiveInt, ...] = (128, 128)
-    """For the actor and each critic"""
-    learning_rate: PositiveFloat = 2e-3
-    batch: PositiveInt = 128
-    discount: Fraction = 0.98
-    """Per decision"""
-    n_step: PositiveInt = 3
-    polyak: Fraction = 0.98
-    """The share of the target that an update keeps"""
-    average: Fraction = 0.9975
-    """The same for a running average of the actor, which takes the greedy action"""
-    twins: Literal["mean", "min"] = "mean"
-    """How the two critics' values are joined. `min` is the published, pessimistic way"""
-    temperature: TemperatureSettings = TemperatureSettings()
 
 
 class Transitions(NamedTuple):

@@ -2,53 +2,16 @@
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from worldmodel.models.distributions import gaussian_kl
-from worldmodel.models.networks import Style, Tensors, masked_mean, mlp
-from worldmodel.models.observations import (
-    Decoder,
-    DecoderSettings,
-    Encoder,
-    EncoderSettings,
-    Shapes,
-)
+from worldmodel.models.networks import Tensors, masked_mean, mlp
+from worldmodel.models.observations import Decoder, Encoder, Shapes
 from worldmodel.models.precision import without_autocast
-from worldmodel.models.rssm import Latent, Rssm, RssmSettings
+from worldmodel.models.rssm import Latent, Rssm
 from worldmodel.models.scaling import RewardScale
 from worldmodel.models.unrolling import unrolled
-from worldmodel.settings import Settings
-
-
-class LossWeights(Settings):
-    """Observation losses are half the squared error, summed over elements."""
-
-    image: NonNegativeFloat = 0.1
-    """On half the squared error, summed over elements"""
-    state: NonNegativeFloat = 10.0
-    """Likewise"""
-    reward: NonNegativeFloat = 100.0
-    continuation: NonNegativeFloat = 10.0
-    prior: NonNegativeFloat = 0.8
-    """The KL's pull on the prior"""
-    posterior: NonNegativeFloat = 0.2
-    """And on the posterior"""
-    overshooting: NonNegativeFloat = 1.0
-
-
-class WorldModelSettings(Style):
-    encoder: EncoderSettings = EncoderSettings()
-    rssm: RssmSettings = RssmSettings()
-    decoder: DecoderSettings = DecoderSettings()
-    heads: tuple[PositiveInt, ...] = (128,)
-    """Hidden layers for reward and continuation"""
-    weights: LossWeights = LossWeights()
-    free_nats: NonNegativeFloat = 1.0
-    overshooting: NonNegativeInt = 0
-    """Furthest distance; off below 2"""
-    normalise: bool = True
-    """[Scale](architecture.md#scales) observations and rewards"""
+from worldmodel.settings.world_model import WorldModelSettings
 
 
 class RewardHead(nn.Module):

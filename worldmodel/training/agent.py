@@ -1,7 +1,7 @@
 """What the loop asks of an agent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, ClassVar
@@ -103,6 +103,11 @@ class Agent(ABC):
 def to_tensors(steps: Steps, device: torch.device | None = None) -> dict[str, Tensor]:
     tensors = {key: torch.from_numpy(value) for key, value in steps.items()}
     return {key: value.to(device) for key, value in tensors.items()} if device else tensors
+
+
+def fields_to_tensors(steps: Steps, keys: Iterable[str]) -> dict[str, Tensor]:
+    """Each argument costs a small compiled policy a few per cent, and a GPU a copy."""
+    return {key: torch.from_numpy(steps[key]) for key in keys}
 
 
 def check_actions(actions: np.ndarray, env_step: int) -> None:

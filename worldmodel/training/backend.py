@@ -43,8 +43,10 @@ class Backend:
 
         It must not read a tensor's value, and may change nothing but tensors, in place.
         """
-        if self.compiles:
-            function = self._compiled(function)
+        return self.graph(self._compiled(function) if self.compiles else function)
+
+    def graph(self, function: Callable) -> Callable:
+        """The same but never compiled, for a function with too many shapes for that to pay."""
         if self.cuda_graphs:
             return Graphed(function, self.device)
         if self.device.type == "cpu":

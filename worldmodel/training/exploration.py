@@ -1,25 +1,15 @@
-"""Noise on a greedy action, and the schedule that sets how much."""
+"""Noise on a greedy action, on a schedule."""
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from worldmodel.settings import Settings
+from worldmodel.settings.learning import Schedule
 
 
-class Schedule(Settings):
-    """Linear from `start` to `end` over `steps` environment steps."""
-
-    start: NonNegativeFloat = 0.3
-    """At step 0: the scale of Gaussian noise on an action, or the chance of a random choice"""
-    end: NonNegativeFloat = 0.3
-    """The same from `steps` on, changing linearly until then"""
-    steps: PositiveInt = 100_000
-
-    def at(self, env_step: int) -> Tensor:
-        """As a tensor, so that a captured graph sees it change."""
-        progress = min(1, env_step / self.steps)
-        return torch.scalar_tensor(self.start + progress * (self.end - self.start))
+def scale_at(schedule: Schedule, env_step: int) -> Tensor:
+    """As a tensor, so that a captured graph sees it change."""
+    progress = min(1, env_step / schedule.steps)
+    return torch.scalar_tensor(schedule.start + progress * (schedule.end - schedule.start))
 
 
 def perturb(action: Tensor, scale: Tensor, choices: int) -> Tensor:

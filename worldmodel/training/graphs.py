@@ -1,6 +1,5 @@
 """CUDA graphs: a whole update or action as one launch."""
 
-import gc
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
@@ -11,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from worldmodel.console import say
+from worldmodel.machine import paused_collector
 from worldmodel.training.arguments import put_together, take_apart
 
 # Real calls, made before capturing: they compile and pick kernels.
@@ -59,20 +59,15 @@ class Graphed:
     def _capture(self, key: Hashable, inputs: list[Any], arguments: tuple) -> bool:
         graph = torch.cuda.CUDAGraph()
         main = torch.cuda.current_stream(self._device)
-        # Collecting an earlier agent's graphs in the middle of a capture would invalidate it.
-        collects = gc.isenabled()
-        gc.disable()
         try:
-            with torch.cuda.graph(graph, stream=self._stream):
+            # Collecting an earlier agent's graphs in the middle of a capture would invalidate it.
+            with paused_collector(), torch.cuda.graph(graph, stream=self._stream):
                 outputs = self._function(*arguments)
         except RuntimeError as error:
             say(f"CUDA graph capture failed, so this runs eagerly: {str(error).splitlines()[0]}")
             torch.cuda.set_stream(main)
             self._replace_random_state()
             return False
-        finally:
-            if collects:
-                gc.enable()
         self.graphs[key] = (graph, inputs, outputs)
         return True
 

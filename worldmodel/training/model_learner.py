@@ -1,17 +1,13 @@
 """The world model's update."""
 
-from typing import Annotated
-
-from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from worldmodel.models.networks import Tensors
 from worldmodel.models.rssm import Latent
-from worldmodel.models.world_model import WorldModel, WorldModelSettings
-from worldmodel.settings import Settings
+from worldmodel.models.world_model import WorldModel
+from worldmodel.settings.learning import ModelLearnerSettings
 from worldmodel.training.agent import Context
-from worldmodel.training.optimiser import AdamSettings, Optimiser
-from worldmodel.training.replay_agent import ReplaySettings
+from worldmodel.training.optimiser import Optimiser
 
 _STYLE = ("model.activation", "model.layer_norm")
 MODEL_ARCHITECTURE = {
@@ -21,16 +17,6 @@ MODEL_ARCHITECTURE = {
     "reward": ("model.heads", "model.rssm", "model.normalise", *_STYLE),
     "continuation": ("model.heads", "model.rssm", *_STYLE),
 }
-
-
-class ModelLearnerSettings(Settings):
-    model: WorldModelSettings = WorldModelSettings()
-    adam: AdamSettings = AdamSettings()
-    replay: ReplaySettings = ReplaySettings()
-    batch: PositiveInt = 16
-    """Sequences in a model update"""
-    length: Annotated[int, Field(ge=2)] = 12
-    """Decisions in a sequence"""
 
 
 class ModelLearner:

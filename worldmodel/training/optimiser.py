@@ -4,20 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from worldmodel.settings import Fraction, Settings
-
-
-class AdamSettings(Settings):
-    learning_rate: PositiveFloat = 1e-3
-    epsilon: PositiveFloat = 1e-8
-    max_gradient_norm: PositiveFloat | None = None
-    decay_steps: PositiveInt | None = None
-    """Over this many environment steps, the rate falls linearly"""
-    final_share: Fraction = 0.1
-    """To this share of itself"""
+from worldmodel.settings.learning import AdamSettings
 
 
 class Optimiser:

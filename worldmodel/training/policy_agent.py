@@ -11,7 +11,7 @@ from worldmodel.models.frames import FrameEncoder
 from worldmodel.models.networks import Tensors, mlp
 from worldmodel.models.policy import PolicyNetwork
 from worldmodel.models.scaling import RewardScale
-from worldmodel.training.agent import Agent, Context, to_tensors
+from worldmodel.training.agent import Agent, Context, fields_to_tensors
 from worldmodel.training.optimiser import Optimiser
 
 
@@ -45,7 +45,7 @@ class PolicyAgent(Agent):
         return self.encoder.blank_window(batch, self.context.backend.device)
 
     def act(self, step: Steps, state: Tensors, explore: bool) -> tuple[np.ndarray, Tensors]:
-        action, state = self._policy(to_tensors(step), state, explore)
+        action, state = self._policy(fields_to_tensors(step, self.encoder.reads), state, explore)
         return action.cpu().numpy(), state
 
     @torch.no_grad()

@@ -13,14 +13,18 @@ from torch import Tensor
 
 from worldmodel.console import say
 from worldmodel.files import atomic
+from worldmodel.machine import paused_collector
 from worldmodel.training.arguments import put_together, take_apart
 from worldmodel.training.recording import Record, record
 from worldmodel.training.stopping import Stop
 
 Compiled = Callable[[list[Tensor]], list[Tensor]]
 
-# torch's own random numbers, so that compiled and eager code make the same draws.
-_OPTIONS = {"fallback_random": True}
+_OPTIONS: dict[str, Any] = {
+    "fallback_random": True,  # torch's own, so that compiled and eager code make the same draws
+    "pattern_matcher": False,  # it would undo `products.py`
+    "size_asserts": False,  # each outline has a program of its own
+}
 
 
 class Program:
@@ -100,10 +104,12 @@ def cache_folder() -> Path:
 
 def _build_library(recorded: Record, examples: list[Tensor], path: Path) -> None:
     from torch import _inductor
+    from torch._inductor.package import package_aoti
 
     say(f"Compiling {len(recorded.graph.graph.nodes):,} operations, once, into {path.parent}")
-    exported = torch.export.export(recorded.graph, tuple(examples))
+    options = _OPTIONS | {"aot_inductor.package": True}
+    # The record is flat already, so `torch.export` would only trace it again.
+    with paused_collector():  # which would search the compiler's many objects, over and over
+        files: Any = _inductor.aot_compile(recorded.graph, tuple(examples), options=options)
     with atomic(path) as partial, partial.open("w+b") as file:
-        _inductor.aoti_compile_and_package(
-            exported, package_path=file, inductor_configs=dict(_OPTIONS)
-        )
+        package_aoti(file, files)

@@ -10,6 +10,8 @@ from torch import Tensor, fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from worldmodel.training.products import quicker_form
+
 aten = torch.ops.aten
 
 
@@ -60,9 +62,10 @@ class _Recorder(TorchDispatchMode):
         if operation is aten._fused_adam_.tensor_lr:
             with self:
                 return _adam(*args, **kwargs)
-        if operation in (aten.mm.default, aten.addmm.default) and _is_narrow(*args[-2:]):
+        is_plain_product = operation in (aten.mm.default, aten.addmm.default) and not kwargs
+        if is_plain_product and (form := quicker_form(*args)):
             with self:
-                return _narrow_product(*args)
+                return form(*args)
         if operation is aten._local_scalar_dense.default:
             raise RuntimeError("it reads a tensor's value in Python")
         node = self.graph.call_function(
@@ -110,19 +113,6 @@ class _Recorder(TorchDispatchMode):
         if storage.data_ptr() in self._unchanged:
             self._unchanged.remove(storage.data_ptr())
             self._originals.append((storage, storage.clone()))
-
-
-def _is_narrow(left: Tensor, right: Tensor) -> bool:
-    """As with a head's one or two outputs. A library call then costs more than the arithmetic."""
-    sizes = (*left.shape, right.shape[1])
-    return left.dtype == torch.float32 and min(sizes) <= 2 < sorted(sizes)[1]
-
-
-def _narrow_product(*operands: Tensor) -> Tensor:
-    """In operations that the compiler fuses with their neighbours."""
-    *bias, left, right = operands
-    product = (left[:, :, None] * right).sum(1)
-    return product + bias[0] if bias else product
 
 
 def _adam(

@@ -5,28 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from worldmodel.data.recorder import CHUNK, Recorder
 from worldmodel.data.replay import Replay
 from worldmodel.data.steps import Steps
 from worldmodel.data.storage import Storage
-from worldmodel.settings import Settings
+from worldmodel.settings.learning import ReplaySettings
 from worldmodel.training.agent import Agent, Context, to_tensors
-
-
-class ReplaySettings(Settings):
-    capacity: PositiveInt = 1_000_000
-    """Records, one per decision. A 64x64 frame takes 12 KiB"""
-    max_return: float | None = None
-    """Episodes that score more are neither learned from nor saved"""
-    random_episodes: NonNegativeInt = 5
-    """Actions are random until this many episodes have ended"""
-    random_steps: NonNegativeInt = 5_000
-    """Or until this step"""
-    steps_per_update: PositiveFloat = 8
-    """Environment steps between updates"""
 
 
 class ReplayAgent(Agent):
@@ -50,10 +36,8 @@ class ReplayAgent(Agent):
             self.replay, context.spaces, lanes, context.episodes, self._schedule.max_return
         )
         self._sample = self.replay.sample
-        # On a CPU, compiled code would copy images a byte at a time.
-        suits_capture = backend.cuda_graphs or "image" not in context.spaces.observations
-        if self.replay.device == backend.device and suits_capture:
-            self._sample = backend.capture(self.replay.sample)
+        if self.replay.device == backend.device:
+            self._sample = backend.graph(self.replay.sample)
         self._rng = np.random.default_rng(context.seed)
         self.updates = 0
         self._paid_steps = 0.0  # those that have had their share of updates
@@ -82,14 +66,18 @@ class ReplayAgent(Agent):
     def end_episodes(self, lanes: np.ndarray) -> None:
         self._track(self._recorder.close(lanes))
 
-    def next_batch(self, batch: int, length: int) -> dict[str, Tensor] | None:
-        """Sequences for an update, if one is due. The random steps earn their updates too."""
+    def claim_update(self) -> bool:
+        """Whether one is due, which then counts as made. The random steps earn updates too."""
         paid_steps = self._paid_steps + self._schedule.steps_per_update
         if paid_steps > self.env_step or self.is_prefilling or not len(self.replay):
-            return None
+            return False
         self._paid_steps = paid_steps
         self.updates += 1
-        return self._sample(batch, length)
+        return True
+
+    def next_batch(self, batch: int, length: int) -> dict[str, Tensor] | None:
+        """Sequences for an update, if one is due."""
+        return self._sample(batch, length) if self.claim_update() else None
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from worldmodel.models.sac import SacSettings, SoftActorCritic, Transitions
+from worldmodel.models.sac import SoftActorCritic, Transitions
 from worldmodel.models.targets import follow
+from worldmodel.settings.learning import AdamSettings
+from worldmodel.settings.sac import SacSettings
 from worldmodel.training.backend import Backend
-from worldmodel.training.optimiser import AdamSettings, Optimiser
+from worldmodel.training.optimiser import Optimiser
 
 
 def sac_architecture(features: str) -> dict[str, tuple[str, ...]]:

@@ -1,4 +1,7 @@
-"""The base of every group of settings."""
+"""The base of every group of settings, and the groups that agents share.
+
+Nothing here imports torch, so a mistake is answered before that has loaded.
+"""
 
 from typing import Annotated, Any
 
