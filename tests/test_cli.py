@@ -69,6 +69,7 @@ def test_the_early_check_knows_each_agents_own_settings(agent):
 def test_the_early_check_passes_what_a_gpu_would_make_right():
     words = {"agent.name": "planet_cem", "agent.planner.elites": 200}
     check_agent(words)
+    check_agent(words | {"agent.bach": 4})  # a CPU would blame the elites, and a GPU the typo
     with pytest.raises(UserError, match="must not exceed"):
         check_agent(words | {"preset": "cpu"})
 

@@ -92,6 +92,16 @@ def test_every_form_of_a_product_is_the_same_product(bias):
     assert len(used) == (3 if bias == "none" else 1 if bias == "row" else 2)
 
 
+@pytest.mark.parametrize(
+    ("outputs", "mark"), [(1, "aten.sum"), (6, "aten.contiguous"), (32, "aten.mm")]
+)
+def test_a_product_with_a_bias_takes_its_quickest_form_too(outputs, mark):
+    operands = [torch.randn(outputs), torch.randn(32, 32), torch.randn(32, outputs)]
+    code = record(lambda tensors: [torch.addmm(*tensors)], operands).graph.code
+    assert mark in code
+    assert "matmul" not in code
+
+
 def test_a_scaled_product_is_recorded_as_it_is():
     operands = [torch.randn(3), torch.randn(4, 5), torch.randn(5, 3)]
     recorded = record(lambda tensors: [torch.addmm(*tensors, beta=2, alpha=3)], operands)

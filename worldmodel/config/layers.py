@@ -61,7 +61,8 @@ def check_agent(user: Flat) -> None:
                 return
             except UserError as error:
                 errors.append(error)
-    raise errors[0]
+    if len(set(map(str, errors))) == 1:  # or else only the run can tell which is the mistake
+        raise errors[0]
 
 
 def require_named(settings: Flat, user: Flat, *kinds: str) -> None:

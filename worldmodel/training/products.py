@@ -28,7 +28,7 @@ def quicker_form(*operands: Tensor) -> Callable[..., Tensor] | None:
 
 
 def _bias_afterwards(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    return left @ right + bias
+    return left.mm(right) + bias  # not @, which would be recorded whole, as `matmul`
 
 
 def _fused(left: Tensor, right: Tensor) -> Tensor:
@@ -36,4 +36,4 @@ def _fused(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _transposed(left: Tensor, right: Tensor) -> Tensor:
-    return (right.T @ left.T).T.contiguous()
+    return right.T.mm(left.T).T.contiguous()
