@@ -151,10 +151,11 @@ def swingup_from_pixels() -> Figures:
 
 
 def rendering() -> Figures:
-    """Seconds a frame. Ours also simulates and records the step."""
+    """Seconds a frame."""
     for task in ("cartpole-swingup", "walker-walk", "cheetah-run"):
         words = f"env=dmc:{task} env.obs=pixels"
-        yield f"{task}, ours", measure(f"collect {words}")
+        yield f"{task}, ours, simulated and recorded too", measure(f"collect {words}")
+        yield f"{task}, ours, drawn only", measure(f"render {words}")
         yield f"{task}, physics.render", peer("dm_control", task)
 
 

@@ -79,6 +79,12 @@ class Bench:
         """One decision, simulated, rendered and recorded."""
         return self._time(lambda: self._collect(50)) / 50
 
+    def render(self) -> float:
+        """The frame alone."""
+        envs = self._setup.envs
+        assert envs is not None
+        return self._time(lambda: envs.simulator.render(self._setup.config.env.image_size))
+
     def sample(self) -> float:
         self._fill(with_files=False)
         settings = self._agent.settings
