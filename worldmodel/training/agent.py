@@ -106,7 +106,7 @@ def to_tensors(steps: Steps, device: torch.device | None = None) -> dict[str, Te
 
 
 def fields_to_tensors(steps: Steps, keys: Iterable[str]) -> dict[str, Tensor]:
-    """Each argument costs a small compiled policy a few per cent, and a GPU a copy."""
+    """Only these: each argument slows a small compiled policy, and costs a GPU a copy."""
     return {key: torch.from_numpy(steps[key]) for key in keys}
 
 
