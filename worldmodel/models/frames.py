@@ -11,9 +11,7 @@ from worldmodel.models.networks import Tensors
 from worldmodel.models.observations import Encoder, Shapes
 from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.models.sac import Transitions
-from worldmodel.settings.networks import (
-    FrameSettings,
-)
+from worldmodel.settings.networks import FrameSettings
 
 
 class FrameEncoder(Encoder):

@@ -2,13 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import (
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from worldmodel.settings import Fraction, Settings
 from worldmodel.settings.networks import FrameSettings

@@ -2,12 +2,7 @@
 
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from worldmodel.settings import Settings
 

@@ -2,15 +2,10 @@
 
 from typing import Literal
 
-from pydantic import (
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import PositiveFloat, PositiveInt
 
 from worldmodel.settings import Fraction, Settings
-from worldmodel.settings.networks import (
-    Style,
-)
+from worldmodel.settings.networks import Style
 
 
 class TemperatureSettings(Settings):

@@ -2,13 +2,7 @@
 
 from typing import Self
 
-from pydantic import (
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from worldmodel.settings import Fraction, Settings
 from worldmodel.settings.networks import DecoderSettings, EncoderSettings, Style

@@ -46,7 +46,7 @@ class Backend:
         return self.graph(self._compiled(function) if self.compiles else function)
 
     def graph(self, function: Callable) -> Callable:
-        """The same but never compiled, for a function with too many shapes for that to pay."""
+        """The same but never compiled, for a function too cheap or too varied for that to pay."""
         if self.cuda_graphs:
             return Graphed(function, self.device)
         if self.device.type == "cpu":
