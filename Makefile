@@ -2,12 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart setup test lint docs peers
+.PHONY: quickstart setup extras test lint docs peers
 
 quickstart: setup
 	$(BIN)/worldmodel train env=dmc:cartpole-swingup steps=20000
 
 setup: .venv/.installed
+
+# The optional packages. Box2D has no wheel: it needs a C++ compiler, and swig on the PATH.
+extras: setup
+	$(BIN)/python -m pip install highway-env==1.12.2 'swig==4.*'
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --no-build-isolation box2d-py==2.3.8
 
 test: setup
 	$(BIN)/python -m pytest
@@ -21,14 +26,15 @@ lint: setup
 docs: setup
 	$(BIN)/python scripts/settings_page.py
 
-# For scripts/benchmarks/compare.py.
+# For scripts/benchmarks/compare.py. SheepRL does not install on a newer Python.
+PEERS_PYTHON ?= python3.12
 peers: setup
-	$(PYTHON) -m venv .venv-peers
+	$(PEERS_PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --requirement scripts/benchmarks/peers.txt
 
 .venv/.installed: requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Try: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("Python 3.15 or later is needed. Try: make PYTHON=python3.15")'
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --requirement requirements.txt --editable .
-	$(BIN)/python -m pip install --no-deps $$(grep -o '^dm-control==[0-9.]*' requirements.txt)
+	$(BIN)/python -m pip install --no-deps dm-control==1.0.54
 	touch $@

@@ -11,6 +11,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has everything but a GPU, so there any other reason to skip is a failure."""
+    report = yield
+    is_strict = os.environ.get("WORLDMODEL_SKIP_ONLY_CUDA")
+    if is_strict and report.skipped and "needs a GPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", report.longrepr[-1]
+    return report
+
+
 @pytest.fixture(autouse=True)
 def private_wandb(monkeypatch, tmp_path_factory):
     """No test may use the developer's W&B account, or send anything anywhere."""
@@ -34,8 +44,6 @@ def needs_gl():
     try:
         gl.backend()
     except gl.CannotRenderError as error:
-        if os.environ.get("WORLDMODEL_REQUIRE_GL"):
-            raise
         pytest.skip(str(error))
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from worldmodel.errors import UserError
+
 _PARTIAL = ".{}.partial"
 
 
@@ -22,6 +24,17 @@ def atomic(path: Path) -> Iterator[Path]:
     finally:
         _delete(partial)
     _sync(path.parent)
+
+
+def exists(path: Path) -> bool:
+    """`Path.exists` would say that what may not be read is absent."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    return True
 
 
 def remove(path: Path) -> None:

@@ -92,7 +92,7 @@ def test_a_run_says_how_each_key_was_understood(tmp_path, capsys):
 
 
 def test_car_racing_trains(tmp_path):
-    pytest.importorskip("Box2D")
+    pytest.importorskip("Box2D", reason="needs Box2D: run `make extras`")
     words = ["preset=debug", "env=gym:CarRacing-v3", "env.time_limit=30", "steps=130"]
     result = worldmodel.train(*words, logdir=tmp_path)
     assert "prediction/image" in result.files

@@ -183,7 +183,7 @@ def slurm(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
     from local_slurm import local_slurm, missing_programs
 
-    if missing_programs() and not os.environ.get("WORLDMODEL_REQUIRE_SLURM"):
+    if missing_programs():
         pytest.skip(f"Slurm is not installed: {missing_programs()}")
     with local_slurm() as variables:
         monkeypatch.setenv("SLURM_CONF", variables["SLURM_CONF"])

@@ -342,3 +342,13 @@ def test_episode_files_of_a_lost_future_are_deleted(copy):
     result = worldmodel.train(*DQN, "agent.epsilon={start: 0, end: 0}", steps=700, logdir=copy)
     numbers = [int(path.name[:8]) for path in sorted(result.logdir.glob("episodes/*"))]
     assert numbers == list(range(len(numbers)))
+
+
+@pytest.mark.parametrize("call", ["stat", "iterdir"])
+def test_a_run_that_may_not_be_read_is_not_said_to_be_absent(tmp_path, monkeypatch, call):
+    def refuse(*_, **__):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(type(tmp_path), call, refuse)
+    with pytest.raises(UserError, match="Permission denied"):
+        worldmodel.inspect(tmp_path)

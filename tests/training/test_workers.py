@@ -66,13 +66,14 @@ def test_the_lock_is_optional_and_covers_the_step_alone(monkeypatch, lock):
 
 def test_two_workers_count_steps_together_and_can_be_resumed(tmp_path, no_media):
     words = [*A3C, "env=gym:toy_envs:Counter-v0", "agent.lock=true", "eval.every=1e6"]
+    before = psutil.Process().children()  # an earlier test's compiler may have left a helper
     for steps in (4000, 8000):
         assert steps <= worldmodel.train(*words, steps=steps, logdir=tmp_path).env_step < steps + 3
     state = load_checkpoint(tmp_path, training=True).training["loop"]
     assert state["optimisers"]["policy"]["steps"] == pytest.approx(8000 * 1.1 / 20, abs=4)
     assert state["envs"]["episodes"][0] < 700  # the rest were the other worker's
     assert 795 < sum("train/return" in row for row in rows_of(tmp_path)) <= 800
-    assert not psutil.Process().children()
+    assert set(psutil.Process().children()) <= set(before)
 
 
 def troubled(tmp_path, trouble):

@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import PurePath
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -24,7 +24,6 @@ CONFIG_FORMAT = 1
 NO_SIMULATOR = "none"  # as `env`
 # These describe the machine that trains, not the run.
 MACHINE_KEYS = ("device", "threads", "logdir")
-S = TypeVar("S", bound=Settings)
 
 
 def _without_brackets(value: Any) -> Any:
@@ -168,7 +167,7 @@ class Config(Settings):
         return device
 
 
-def validate(schema: type[S], values: dict[str, Any], prefix: str = "") -> S:
+def validate[S: Settings](schema: type[S], values: dict[str, Any], prefix: str = "") -> S:
     """Build settings, or raise a `UserError` that names the first bad key."""
     try:
         return schema.model_validate(values)

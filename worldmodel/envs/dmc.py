@@ -2,6 +2,7 @@
 
 import logging
 import math
+import warnings
 from importlib.util import find_spec
 
 import numpy as np
@@ -11,6 +12,8 @@ from worldmodel.envs import gl
 from worldmodel.envs.simulator import Outcome, to_bounds
 from worldmodel.errors import UserError, unknown
 
+# It sets an array's shape, which NumPy has deprecated.
+warnings.filterwarnings("ignore", category=DeprecationWarning, module="dm_control")
 # Pictures come from `Camera`, so dm_control needs no GL of its own and state runs need none at all.
 with gl.disabled():
     if find_spec("dm_control") is None:

@@ -25,6 +25,12 @@ os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # it would go to stdou
 if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame complains of having no screen
 
+# Gymnasium's own advice fails: Box2D has no wheel, and its build does not ask for swig.
+_INSTALL_BOX2D = (
+    "Box2D is missing. With a C++ compiler, run `make extras` in a clone, or else: "
+    "pip install swig setuptools && pip install --no-build-isolation box2d-py"
+)
+
 
 class Gym:
     def __init__(self, name: str, settings: EnvSettings) -> None:
@@ -95,8 +101,8 @@ def _make(name: str, settings: EnvSettings) -> gymnasium.Env:
             arguments["render_mode"] = "rgb_array"
             env = gymnasium.make(name, **arguments)
     except gymnasium.error.DependencyNotInstalled as error:
-        hint = ' In a clone, run: pip install ".[box2d]"' if "Box2D" in str(error) else ""
-        raise UserError(f"Cannot make {settings.name}: {error}.{hint}") from error
+        cause = _INSTALL_BOX2D if "Box2D" in str(error) else error
+        raise UserError(f"Cannot make {settings.name}: {cause}") from error
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
         raise UserError(f"Cannot make {settings.name}: {error}") from error
     return env

@@ -2,17 +2,14 @@
 
 import copy
 from collections.abc import Iterable
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from worldmodel.models.freezing import is_frozen
 
-M = TypeVar("M", bound=nn.Module)
 
-
-def target_copy(online: M) -> M:
+def target_copy[M: nn.Module](online: M) -> M:
     return copy.deepcopy(online).requires_grad_(False)
 
 

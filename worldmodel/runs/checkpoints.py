@@ -13,7 +13,7 @@ from worldmodel.config.parsing import Flat, flatten
 from worldmodel.console import say
 from worldmodel.data.steps import Spaces
 from worldmodel.errors import UserError
-from worldmodel.files import atomic
+from worldmodel.files import atomic, exists
 from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.tensor_files import (
     CHECKPOINT_FORMAT,
@@ -75,15 +75,16 @@ def load_checkpoint(source: Path, training: bool = False) -> Checkpoint:
 
 
 def _candidates(source: Path) -> list[Path]:
+    if not exists(source):
+        raise UserError(f"{source} does not exist. Name a run folder or a checkpoint.")
     if source.is_file():
         return [source]
-    if (source / WEIGHTS).is_file():
+    if exists(source / WEIGHTS):
         return [source / WEIGHTS]
     run = RunFolder(source)
     if steps := run.saved_steps():
         return [run.checkpoint(step) / WEIGHTS for step in reversed(steps)]
-    fault = "holds no checkpoint" if source.exists() else "does not exist"
-    raise UserError(f"{source} {fault}. Name a run folder or a checkpoint.")
+    raise UserError(f"{source} holds no checkpoint. Name a run folder or a checkpoint.")
 
 
 def _read(path: Path, training: bool) -> Checkpoint:

@@ -15,7 +15,7 @@ from worldmodel.config.layers import check
 from worldmodel.config.parsing import Flat, is_under
 from worldmodel.config.schema import MACHINE_KEYS, Config
 from worldmodel.errors import UserError
-from worldmodel.files import atomic, remove_partial
+from worldmodel.files import atomic, exists, remove_partial
 
 
 class RunFolder:
@@ -37,13 +37,18 @@ class RunFolder:
         return self.checkpoints / str(env_step)
 
     def saved_steps(self) -> list[int]:
-        names = (path.name for path in self.checkpoints.glob("*"))
+        try:
+            names = [path.name for path in self.checkpoints.iterdir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            raise UserError(f"Cannot read {self.checkpoints}: {error.strerror}.") from None
         return sorted(int(name) for name in names if re.fullmatch(r"0|[1-9][0-9]*", name))
 
     def check_unused(self) -> None:
         """A run writes its first checkpoint before any of these, so they are somebody else's."""
         for part in (self.config, self.metrics, self.episodes, *self.checkpoints.glob("[!.]*")):
-            if part.exists():
+            if exists(part):
                 raise UserError(
                     f"{self.path} already holds {part.relative_to(self.path)}, but no checkpoint "
                     "that this run can continue from. Choose another logdir."

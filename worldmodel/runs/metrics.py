@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from worldmodel.errors import UserError
+from worldmodel.files import exists
 
 Row = dict[str, Any]
 _TAIL_BYTES = 4096
@@ -28,7 +29,7 @@ def evaluation_returns(path: Path) -> dict[int, float]:
 
 def latest_step(path: Path) -> int:
     """How far a run has come, from the end of a file that it may be writing."""
-    if not path.exists():
+    if not exists(path):
         return 0
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
@@ -74,7 +75,7 @@ class MetricsLog:
 
 def _rows(path: Path, containing: bytes = b"") -> Iterator[tuple[Row, int]]:
     """Each row, with the offset of its end. A crash may have left the file's tail unwritten."""
-    if not path.exists():
+    if not exists(path):
         return
     with path.open("rb") as file:
         end = 0

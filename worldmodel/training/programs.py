@@ -1,6 +1,7 @@
 """A whole update or action as one call into compiled code."""
 
 import hashlib
+import logging
 import os
 import warnings
 from collections.abc import Callable, Hashable
@@ -103,6 +104,8 @@ def cache_folder() -> Path:
 
 
 def _build_library(recorded: Record, examples: list[Tensor], path: Path) -> None:
+    # It would warn that no CUDA runtime is found, which compiling for a CPU does not need.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
     from torch import _inductor
     from torch._inductor.package import package_aoti
 

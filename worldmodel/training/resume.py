@@ -4,6 +4,7 @@ from worldmodel.config.layers import require_named
 from worldmodel.config.parsing import Flat, flatten, is_under, read_settings
 from worldmodel.config.schema import Config
 from worldmodel.errors import UserError
+from worldmodel.files import exists
 from worldmodel.runs.checkpoints import Checkpoint
 from worldmodel.runs.folder import RunFolder
 from worldmodel.training.agent import Agent
@@ -14,7 +15,7 @@ _FREE = ("env.workers", "logdir", "format")
 
 def resumed_settings(run: RunFolder, checkpoint: Checkpoint, user: Flat) -> Flat:
     """The user's settings over the run's own, so that new defaults leave an old run as it was."""
-    saved = read_settings(run.config) if run.config.exists() else checkpoint.settings
+    saved = read_settings(run.config) if exists(run.config) else checkpoint.settings
     require_named(saved, user, "agent", "env")
     settings = saved | user
     # At once: another agent would only complain of this one's settings.

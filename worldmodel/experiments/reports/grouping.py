@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from worldmodel.config.parsing import Flat, is_under
 from worldmodel.config.schema import EnvSettings
 from worldmodel.errors import UserError, unknown
 from worldmodel.experiments.reports.curves import Curve
-
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 
 # These change what is observed or scored, so returns under two values are not comparable.
 _RULES = ("env.time_limit", "env.kwargs")
@@ -107,7 +104,7 @@ def group_runs(curves: list[Curve], ignore: Sequence[str], notes: list[str]) -> 
     return sorted(groups, key=lambda group: (group.task, group.method))
 
 
-def split(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def split[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     parts: dict[K, list[T]] = {}
     for item in items:
         parts.setdefault(key(item), []).append(item)

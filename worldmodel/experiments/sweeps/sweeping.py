@@ -48,7 +48,7 @@ def sweep(*sources: Source, dry_run: bool = False, **settings: Any) -> Sweep:
     written = parse(files)
     overrides = parse([*(source for source in sources if not is_file_name(source)), settings])
     options, runs = expand(written, overrides, root := _logdir(files, written, overrides))
-    if options.launcher == "slurm" and shutil.which("sbatch") is None:
+    if options.launcher == "slurm" and not dry_run and shutil.which("sbatch") is None:
         raise UserError("sweep.launcher=slurm needs sbatch. Run this on the cluster's login node.")
     gpus = preflight(runs, options.launcher == "local")
 
