@@ -43,7 +43,7 @@ class Dqn(TransitionAgent):
         self.components.to(backend.device)
 
         self.optimisers["critic"] = Optimiser(self.online.parameters(), settings.adam)
-        self._policy = backend.capture(self.policy)
+        self._policy = backend.capture(self.policy, to_host=True)
         self._learn = backend.capture(self.learn)
 
     def act(self, step: Steps, state: Tensors, explore: bool) -> tuple[np.ndarray, Tensors]:

@@ -30,7 +30,7 @@ class PlanetCem(ReplayAgent):
         self.planner = Planner(self.model, spaces.action_size, spaces.discrete, settings.planner)
         self.components.update(dict(self.model.named_children()))
         self.optimisers["model"] = self.learner.optimiser
-        self._policy = backend.capture(self.policy)
+        self._policy = backend.capture(self.policy, to_host=True)
         self._learn = backend.capture(self.learner.update)
 
     def initial_state(self, batch: int) -> State:

@@ -44,9 +44,10 @@ class PlanetSac(ReplayAgent):
         self.pool = TransitionPool(settings.pooled_batches)
         self.sac_learner = SacLearner(self.sac, settings.sac, backend)
         self.optimisers = {"model": self.model_learner.optimiser} | self.sac_learner.optimisers
-        self._policy = backend.capture(self.policy)
+        self._policy = backend.capture(self.policy, to_host=True)
         self._update_model = backend.capture(self.update_model)
         self._update_sac = backend.capture(self.sac_learner.update)
+        self._train_head = backend.graph(self.train_head)
 
     def initial_state(self, batch: int) -> State:
         return self.model.rssm.initial(batch)
@@ -83,6 +84,10 @@ class PlanetSac(ReplayAgent):
         """One model update, then SAC updates on the latents that it computed."""
         transitions, metrics = self._update_model(batch)
         self.pool.add(*transitions)
+        return metrics | self._train_head()
+
+    def train_head(self) -> Metrics:
+        metrics: dict[str, Tensor] = {}
         for _ in range(self.settings.sac_updates):
             metrics |= self._update_sac(self.pool.sample(self.settings.sac.batch))
         return metrics

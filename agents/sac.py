@@ -35,7 +35,7 @@ class Sac(TransitionAgent):
 
         self.learner = SacLearner(self.sac, settings.sac, backend, self.encoder.parameters())
         self.optimisers |= self.learner.optimisers
-        self._policy = backend.capture(self.policy)
+        self._policy = backend.capture(self.policy, to_host=True)
         self._learn = backend.capture(self.learn)
 
     def act(self, step: Steps, state: Tensors, explore: bool) -> tuple[np.ndarray, Tensors]:

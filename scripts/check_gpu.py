@@ -1,18 +1,28 @@
-"""Check and time the whole GPU path. It needs no network and no wandb, and stops at 8 minutes.
+"""Check and time the GPU path. It needs no network and no wandb, and stops at 9 minutes.
 
-python scripts/check_gpu.py          with no GPU, it rehearses on the CPU at a small size
+python scripts/check_gpu.py [checks] [timings]          both, unless one is named
+
+It exits with 1 if a test fails (graphs are compared with eager code there), if a run gives up a
+CUDA graph or its compiled code, or if a run learns too little.
 """
 
+import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from time import monotonic
 
 import torch
 
 ROOT = Path(__file__).resolve().parents[1]
-SECONDS = 470
+DEADLINE = monotonic() + 540
+# What a run prints when it goes on without a graph, or without compiled code.
+FALLBACK_NOTICES = ("No CUDA graph is used", "eagerly")
+# Random actions score under 100, and a sound run about 800.
+MIN_CARTPOLE_RETURN = 500
 PIXELS = "env=dmc:walker-walk env.obs=pixels"
 # About 10M parameters with the SAC head, on 16 sequences of 64.
 LARGE = (
@@ -21,38 +31,83 @@ LARGE = (
 )
 
 
-def steps(folder: str) -> dict[str, str]:
-    small = "" if torch.cuda.is_available() else " preset=debug compile=false"
-    time = "scripts/benchmarks/measure.py update"
-    return {
-        "The machine": "-m worldmodel doctor",
-        "Agents, graphs, checkpoints, resuming and EGL": "-m pytest -q -p no:cacheprovider "
-        "tests/training/test_cuda.py tests/training/test_on_device.py",
-        "Seconds a 10M update, eager": f"{time} {LARGE} cuda_graphs=false{small}",
-        "Seconds a 10M update, as graphs": f"{time} {LARGE}{small}",
-        "A real run": f"-m worldmodel train {PIXELS} steps={300 if small else 20_000} "
-        f"logdir={folder}{small}",
-        "Seconds a default update, as graphs": f"{time} {PIXELS}{small}",
-        "The same, compiled": f"{time} {PIXELS} compile=true{small}",
-    }
+class CheckFailedError(Exception):
+    pass
 
 
-def main() -> None:
-    deadline, failed = monotonic() + SECONDS, []
-    if not torch.cuda.is_available():
-        print("There is no GPU, so this is a rehearsal and says nothing about one.")
+def run_python(words: str) -> None:
+    done = subprocess.run(
+        [sys.executable, *words.split()],
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=max(0, DEADLINE - monotonic()),
+    )
+    print(done.stdout, end="")
+    if done.returncode:
+        raise CheckFailedError(f"exit status {done.returncode}")
+    for notice in FALLBACK_NOTICES:
+        if notice in done.stdout:
+            raise CheckFailedError(f"it printed '{notice}'")
+
+
+def check_learning(words: str, min_return: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for title, words in steps(folder).items():
-            print(f"\n== {title}", flush=True)
-            start = monotonic()
-            try:
-                command = [sys.executable, *words.split()]
-                subprocess.run(command, cwd=ROOT, check=True, timeout=max(0, deadline - start))
-            except subprocess.SubprocessError as error:
-                failed.append(f"{title} ({type(error).__name__})")
-            print(f"({monotonic() - start:.0f} s)", flush=True)
-    sys.exit(f"Failed: {'; '.join(failed)}" if failed else 0)
+        run_python(f"-m worldmodel train {words} logdir={folder}")
+        rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+        final = [row["eval/return"] for row in rows if "eval/return" in row][-1]
+    if final < min_return:
+        raise CheckFailedError(f"the return is {final:.0f}, below {min_return}")
+
+
+def time_update(words: str) -> None:
+    run_python(f"scripts/benchmarks/measure.py update device=cuda {words}")
+
+
+CHECKS: dict[str, Callable[[], None]] = {
+    "The machine": partial(run_python, "-m worldmodel doctor"),
+    "Agents, graphs against eager code, checkpoints, resuming and rendering": partial(
+        run_python,
+        "-m pytest -q -p no:cacheprovider "
+        "tests/training/test_cuda.py tests/training/test_on_device.py",
+    ),
+    "Learning cartpole-swingup": partial(
+        check_learning, "env=dmc:cartpole-swingup steps=20000 device=cuda", MIN_CARTPOLE_RETURN
+    ),
+}
+TIMINGS: dict[str, Callable[[], None]] = {
+    "Seconds a 10M update, without graphs": partial(time_update, f"{LARGE} cuda_graphs=false"),
+    "Seconds a 10M update, as graphs": partial(time_update, LARGE),
+    "Seconds a default pixel update, as graphs": partial(time_update, PIXELS),
+    "The same, compiled": partial(time_update, f"{PIXELS} compile=true"),
+}
+
+
+def run_all(steps: dict[str, Callable[[], None]]) -> list[str]:
+    """Returns the failures."""
+    failures = []
+    for title, step in steps.items():
+        print(f"\n== {title}", flush=True)
+        start = monotonic()
+        try:
+            step()
+        except (CheckFailedError, subprocess.TimeoutExpired) as error:
+            failures.append(f"{title}: {error}")
+        print(f"({monotonic() - start:.0f} s)", flush=True)
+    return failures
+
+
+def main(names: list[str]) -> None:
+    parts = {"checks": CHECKS, "timings": TIMINGS}
+    if set(names) - parts.keys():
+        sys.exit(__doc__)
+    if not torch.cuda.is_available():
+        sys.exit("torch sees no GPU, so nothing was checked. `worldmodel doctor` says why.")
+    if failures := [failure for name in names or parts for failure in run_all(parts[name])]:
+        sys.exit("\n  ".join(["Failed:", *failures]))
+    print("\nAll passed.")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

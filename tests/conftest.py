@@ -36,7 +36,8 @@ def private_wandb(monkeypatch, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def private_cache(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    (cache := tmp_path_factory.getbasetemp() / "cache").mkdir(exist_ok=True)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,7 @@ AGENTS = ["planet_sac", "planet_cem", "sac", "dqn", "reinforce", "a3c"]
 
 
 def make_agent(*words, spaces=STATE, backend=None, preset="debug", steps=1000):
-    config = resolve(parse(words), preset, "image" in spaces.observations)
+    config = resolve({"preset": preset} | parse(words), "image" in spaces.observations)
     agent_class, settings = agent_class_and_settings(config)
     torch.manual_seed(0)
     return agent_class(settings, Context(spaces, backend or Backend(CPU), steps=steps))

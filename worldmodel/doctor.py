@@ -1,10 +1,9 @@
 """`worldmodel doctor`: what this machine can do, and the fix for what it cannot."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import closing
 from importlib.metadata import version
-from time import perf_counter
+from timeit import timeit
 from typing import NamedTuple
 
 import torch
@@ -12,9 +11,11 @@ import torch
 from worldmodel.config.schema import EnvSettings
 from worldmodel.envs import gl
 from worldmodel.envs.env import make_simulator
+from worldmodel.errors import UserError
 from worldmodel.machine import usable_cores
 from worldmodel.runs.wandb_logger import has_credentials
-from worldmodel.training.backend import choose_device, compiler_fault, is_fast_at_bf16
+from worldmodel.training.backend import compiler_fault
+from worldmodel.training.devices import choose_device, is_fast_at_bf16
 
 
 class Finding(NamedTuple):
@@ -27,15 +28,19 @@ class Finding(NamedTuple):
 
 
 def examine() -> Iterator[Finding]:
-    device = choose_device("auto")
     libraries = ("worldmodel", "torch", "mujoco", "dm-control", "gymnasium")
     yield Finding("versions", ", ".join(f"{name} {_version(name)}" for name in libraries))
-    yield _device(device)
+    try:
+        device = choose_device("auto")
+        yield Finding("device", _describe(device))
+    except UserError as error:
+        device = torch.device("cpu")
+        yield Finding("device", str(error), ok=False)
     fast = is_fast_at_bf16(device)
-    yield Finding("precision", "bf16" if fast else "fp32, as this hardware is not fast at bf16")
+    yield Finding("precision", "fast at bf16" if fast else "not fast at bf16, so fp32 is used")
     fault = compiler_fault(device)
     yield Finding("compiler", fault or "torch.compile has what it needs", fault is None)
-    yield _renderer()
+    yield _renderer(device)
     yield _wandb()
 
 
@@ -46,37 +51,26 @@ def _version(name: str) -> str:
         return "not installed"
 
 
-def _device(device: torch.device) -> Finding:
-    if device.type == "cuda":
-        card = torch.cuda.get_device_properties(device)
-        return Finding("device", f"{device}, {card.name}, {card.total_memory / 2**30:.0f} GiB")
-    cpu = f"cpu, {usable_cores()} cores"
-    if shutil.which("nvidia-smi") is None:
-        return Finding("device", cpu)
-    fix = (
-        "check nvidia-smi and CUDA_VISIBLE_DEVICES"
-        if torch.version.cuda
-        else "install a CUDA build of torch"
-    )
-    return Finding("device", f"{cpu}, though there is an NVIDIA driver: {fix}.", ok=False)
+def _describe(device: torch.device) -> str:
+    if device.type == "cpu":
+        return f"cpu, {usable_cores()} cores"
+    card = torch.cuda.get_device_properties(device)
+    return f"{device}, {card.name}, {card.total_memory / 2**30:.0f} GiB"
 
 
-def _renderer() -> Finding:
+def _renderer(device: torch.device) -> Finding:
     try:
-        backend = gl.backend()
-    except gl.CannotRenderError as error:
-        return Finding("renderer", f"only state runs will work. {error}", ok=False)
-    with closing(make_simulator(EnvSettings())) as simulator:
-        simulator.reset(0)
-        simulator.render(64)
-        start = perf_counter()
-        for _ in range(20):
+        renderer = gl.renderer()
+        with closing(make_simulator(EnvSettings())) as simulator:
+            simulator.reset(0)
             simulator.render(64)
-        milliseconds = (perf_counter() - start) / 20 * 1000
-        from OpenGL import GL
-
-        name = GL.glGetString(GL.GL_RENDERER).decode()
-    return Finding("renderer", f"{backend} on {name}, {milliseconds:.1f} ms for a 64x64 frame")
+            milliseconds = 1000 * timeit(lambda: simulator.render(64), number=20) / 20
+    except UserError as error:
+        return Finding("renderer", f"MuJoCo tasks cannot be drawn. {error}", ok=False)
+    detail = f"{renderer}, {milliseconds:.1f} ms for a 64x64 frame"
+    if device.type == "cuda" and "NVIDIA" not in renderer:
+        return Finding("renderer", f"{detail}. {gl.NVIDIA_EGL_HINT}", ok=False)
+    return Finding("renderer", detail)
 
 
 def _wandb() -> Finding:

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import os
 import platform
 import resource
@@ -13,36 +14,53 @@ from pathlib import Path
 import psutil
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
+# A local sweep sets this for its runs, which cannot see what each other's replay will grow to.
+PARALLEL_RUNS_VARIABLE = "WORLDMODEL_PARALLEL_RUNS"
 
 
 def usable_cores() -> int:
-    """The cores that this job may run on, which under Slurm are fewer than the node has."""
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this job may use, which under Slurm or in a container are not all."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min([cores, *map(math.ceil, cpu_limits())])
 
 
 def free_memory() -> int:
     """The bytes that this process can still take before the machine or its job runs out."""
-    usage = psutil.Process().memory_info()
-    room = [psutil.virtual_memory().available, *(limit - usage.rss for limit in cgroup_limits())]
+    usage, runs = psutil.Process().memory_info(), int(os.environ.get(PARALLEL_RUNS_VARIABLE, 1))
+    room = [psutil.virtual_memory().available // runs]
+    room += [limit // runs - usage.rss for limit in memory_limits()]
     for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             room.append(limit - (usage.vms if kind == resource.RLIMIT_AS else usage.rss))
     return min(room)
 
 
-def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
-    """The memory limits that Slurm or a container has put on this process's group, or above it."""
+def memory_limits(root: Path = Path("/")) -> Iterator[int]:
+    """In bytes, from Slurm or a container."""
+    for (limit,) in _cgroup_values(root, "memory", ["memory.limit_in_bytes"]):
+        if limit != "max":
+            yield int(limit)
+
+
+def cpu_limits(root: Path = Path("/")) -> Iterator[float]:
+    """In cores, from a container's quota of processor time."""
+    for quota, period in _cgroup_values(root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+        if quota not in ("max", "-1"):
+            yield int(quota) / int(period)
+
+
+def _cgroup_values(root: Path, controller: str, version_1_files: list[str]) -> Iterator[list[str]]:
+    """The words of a limit, for this process's control group and for each one above it."""
     groups = root / "proc/self/cgroup"
     for line in groups.read_text().splitlines() if groups.exists() else ():
         _, controllers, group = line.split(":", 2)
-        if controllers in ("", "memory"):  # versions 2 and 1
-            name = "memory.limit_in_bytes" if controllers else "memory.max"
-            for folder in (Path(group), *Path(group).parents):
-                file = root / "sys/fs/cgroup" / controllers / folder.relative_to("/") / name
-                if file.exists() and (text := file.read_text().strip()) != "max":
-                    yield int(text)
+        if controllers and controller not in controllers.split(","):
+            continue
+        names = version_1_files if controllers else [f"{controller}.max"]
+        for ancestor in (Path(group), *Path(group).parents):
+            folder = root / "sys/fs/cgroup" / controllers / ancestor.relative_to("/")
+            if (folder / names[0]).exists():
+                yield [word for name in names for word in (folder / name).read_text().split()]
 
 
 def keep_freed_memory() -> None:

@@ -7,7 +7,7 @@ from worldmodel.training.agent import agent_class_and_settings
 
 
 def configure(*sources, preset="cpu"):
-    config = resolve(parse(sources), preset)
+    config = resolve({"preset": preset} | parse(sources))
     return config, agent_class_and_settings(config)[1]
 
 

@@ -7,7 +7,7 @@ from helpers import weights_of
 import worldmodel
 from worldmodel import UserError
 from worldmodel.data import storage
-from worldmodel.machine import cgroup_limits, free_memory
+from worldmodel.machine import PARALLEL_RUNS_VARIABLE, cpu_limits, free_memory, memory_limits
 
 DQN = ("preset=debug", "agent=dqn", "env=gym:CartPole-v1", "device=cpu")
 
@@ -37,18 +37,33 @@ def test_a_limit_on_the_process_counts(monkeypatch):
     assert free_memory() < 2**28
 
 
+def test_parallel_runs_share_the_free_memory(monkeypatch):
+    alone = free_memory()
+    monkeypatch.setenv(PARALLEL_RUNS_VARIABLE, "4")
+    assert free_memory() < 0.3 * alone
+
+
 @pytest.mark.parametrize(
     ("groups", "files"),
     [
-        ("0::/job/step", {"job/memory.max": "700\n", "job/step/memory.max": "max\n"}),
-        ("5:cpu:/other\n4:memory:/job", {"memory/job/memory.limit_in_bytes": "700\n"}),
-        ("0::/as/the/host/calls/it", {"memory.max": "700\n"}),
+        (
+            "0::/job/step",
+            {"job/memory.max": "700", "job/step/memory.max": "max"}
+            | {"job/cpu.max": "max 100", "job/step/cpu.max": "250 100"},
+        ),
+        (
+            "5:cpu,cpuacct:/other\n4:memory:/job",
+            {"memory/job/memory.limit_in_bytes": "700"}
+            | {"cpu,cpuacct/cpu.cfs_quota_us": "250", "cpu,cpuacct/cpu.cfs_period_us": "100"},
+        ),
+        ("0::/as/the/host/calls/it", {"memory.max": "700", "cpu.max": "250 100"}),
     ],
     ids=["version 2", "version 1", "container"],
 )
-def test_the_jobs_memory_limit_is_found(tmp_path, groups, files):
+def test_the_jobs_limits_are_found(tmp_path, groups, files):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (files | {"proc/self/cgroup": groups}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert list(cgroup_limits(tmp_path)) == [700]
+        (tmp_path / name).write_text(f"{text}\n")
+    assert list(memory_limits(tmp_path)) == [700]
+    assert list(cpu_limits(tmp_path)) == [2.5]

@@ -74,7 +74,7 @@ def test_closing_one_simulator_leaves_anothers_pictures_alone(needs_gl):
 def broken_backends(monkeypatch):
     broken = set()
     monkeypatch.setattr(gl, "_BACKENDS", ("egl", "osmesa", "glfw"))
-    monkeypatch.setattr(gl, "_probe", lambda name: "no library" if name in broken else None)
+    monkeypatch.setattr(gl, "_probe", lambda name, _: gl._Probe(name not in broken, "no library"))
     monkeypatch.setenv("MUJOCO_GL", "")
     return broken
 
@@ -99,13 +99,14 @@ def test_without_gl_the_package_is_named(broken_backends):
 
 
 @pytest.mark.parametrize(
-    ("driver", "users", "expected"),
-    [("libEGL_nvidia.so", None, "2"), ("libEGL_nvidia.so", "5", "5"), (None, None, None)],
+    ("egl_devices", "users", "expected"), [(8, None, "2"), (8, "5", "5"), (1, None, None)]
 )
-def test_egl_is_pointed_at_the_jobs_gpu(monkeypatch, driver, users, expected):
-    monkeypatch.setattr(gl, "find_library", lambda name: driver)
+def test_egl_is_pointed_at_the_jobs_gpu_if_it_has_it(monkeypatch, egl_devices, users, expected):
+    monkeypatch.setattr(gl, "_probe", lambda _, index: gl._Probe(int(index or 0) < egl_devices, ""))
     monkeypatch.setattr(os, "environ", {"MUJOCO_EGL_DEVICE_ID": users} if users else {})
+    monkeypatch.setattr(gl, "_wanted_gpu", 0)
     gl.render_on_gpu(2)
+    assert gl.backend() == "egl"
     assert os.environ.get("MUJOCO_EGL_DEVICE_ID") == expected
 
 

@@ -21,7 +21,7 @@ GYM = [f"gym:{name}" for name in CLASSIC + MUJOCO]
 
 
 def shipped(name):
-    return resolve({"env.name": name}, "cpu").env
+    return resolve({"env.name": name}).env
 
 
 @pytest.mark.parametrize("name", DMC + GYM)

@@ -19,7 +19,7 @@ from worldmodel.experiments.reports.statistics import interquartile_mean, mean_w
 def make_run(folder, returns, *words, late=0):
     """Evaluated every 25,000 steps, at a second for each 1,000."""
     folder.mkdir(parents=True)
-    config = resolve(parse(["steps=50000", *words]), "cpu").model_dump(mode="json")
+    config = resolve(parse(["steps=50000", *words])).model_dump(mode="json")
     (folder / "config.yaml").write_text(OmegaConf.to_yaml(config))
     rows = [{"env_step": 1000, "time": 1, "train/return": -1}]
     for count, value in enumerate(returns, 1):

@@ -119,7 +119,7 @@ def test_the_arguments_that_a_wandb_agent_writes_are_understood():
 )
 def test_cores_and_gpus_are_shared_out(tmp_path, monkeypatch, words, gpus, machines):
     monkeypatch.setattr(launchers, "usable_cores", lambda: 4)
-    monkeypatch.setattr(launchers, "start_training", lambda _: None)
+    monkeypatch.setattr(launchers, "start_training", lambda *_: None)
     options, runs = expand(parse([{"grid.seed": np.arange(9)}]), parse(words.split()), tmp_path)
     going, _ = launchers.Local(runs, options, gpus).poll()
     written = [read_yaml(run.file(".yaml")) for run in going]
@@ -176,6 +176,23 @@ def test_an_interrupted_sweep_saves_its_runs(tmp_path, to_group):
     assert "The same command finishes the sweep" in output and "FAILED" not in output
     with run.folder.lock():
         assert run.folder.saved_steps()[-1] >= latest_step(run.folder.metrics)
+
+
+def test_gpus_are_looked_for_in_the_partition_that_gets_the_jobs(monkeypatch):
+    from worldmodel.experiments.sweeps import slurm
+
+    monkeypatch.setattr(slurm, "_ask", lambda *_: "batch* (null)\ngpu gpu:a100:4\ngpu (null)\n")
+    assert slurm._has_gpus("gpu") and not slurm._has_gpus("batch")
+    with pytest.raises(UserError, match=r"sweep\.slurm\.partition to one of gpu,"):
+        slurm._has_gpus(None)
+
+
+def test_slurm_needs_sbatch_but_a_dry_run_does_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    words = [*TINY, "grid.seed=[0]", "sweep.launcher=slurm", f"logdir={tmp_path}"]
+    assert worldmodel.sweep(*words, dry_run=True).not_started
+    with pytest.raises(UserError, match="needs sbatch"):
+        worldmodel.sweep(*words)
 
 
 @pytest.fixture

@@ -1,13 +1,15 @@
-"""The CUDA path. Skipped where there is no GPU."""
+"""The CUDA path. With no GPU, test_cuda_stand_in.py runs it."""
 
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 import torch
 from helpers import (
+    AGENTS,
     BOTH,
     DISCRETE,
     feed,
@@ -20,14 +22,27 @@ from helpers import (
 )
 
 import worldmodel
+from worldmodel.config.parsing import parse
 from worldmodel.data import storage
 from worldmodel.data.replay import Replay
 from worldmodel.data.steps import select
+from worldmodel.envs import gl
+from worldmodel.runs.folder import RunFolder
 from worldmodel.training.backend import Backend
-from worldmodel.training.graphs import WARM_UP_CALLS, Graphed
+from worldmodel.training.devices import is_fast_at_bf16
+from worldmodel.training.graphs import WARM_UP_CALLS, Graphed, GraphStream
+from worldmodel.training.loop import Loop
+from worldmodel.training.setup import set_up
+from worldmodel.training.stopping import Stop
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CUDA = torch.device("cuda", 0)
+IS_STAND_IN = hasattr(torch.cuda, "is_stand_in")
+needs_hardware = pytest.mark.skipif(IS_STAND_IN, reason="needs a GPU, not the stand-in")
+
+
+def graphed(function):
+    return Graphed(function, GraphStream(CUDA))
 
 
 @pytest.mark.parametrize("spaces", [BOTH, DISCRETE], ids=["both", "discrete"])
@@ -44,14 +59,15 @@ def test_graphs_learn_what_eager_code_learns(spaces):
         weights.append(
             (torch.nn.utils.parameters_to_vector(agent.components.parameters()) - start).detach()
         )
-    assert len(agent._update_model.graphs) == len(agent._update_sac.graphs) == 1
+    assert len(agent._update_model.graphs) == len(agent._train_head.graphs) == 1
     assert agent.updates > 2 * WARM_UP_CALLS
     assert relative_error(weights[1], weights[0]) < 1e-3
 
 
+@needs_hardware
 def test_the_tuned_path_agrees_with_plain_fp32(capsys):
-    found = []
-    for backend in (Backend(CUDA), Backend(CUDA, bf16=True, compiles=True)):
+    found, bf16 = [], is_fast_at_bf16(CUDA)
+    for backend in (Backend(CUDA), Backend(CUDA, bf16=bf16, compiles=True)):
         agent = make_agent("agent.sac_updates=1", spaces=BOTH, backend=backend)
         shake(agent.components)
         agent.learn(mixed_batch(BOTH, CUDA))
@@ -62,7 +78,7 @@ def test_the_tuned_path_agrees_with_plain_fp32(capsys):
 
 
 def test_an_update_never_waits_for_the_host():
-    agent = make_agent(spaces=BOTH, backend=Backend(CUDA, bf16=True))
+    agent = make_agent(spaces=BOTH, backend=Backend(CUDA, bf16=is_fast_at_bf16(CUDA)))
     feed(agent, make_episode(200, BOTH))
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -76,7 +92,7 @@ def test_each_replay_draws_fresh_noise_and_sees_new_steps():
     old, new = make_episode(9, DISCRETE), make_episode(9, DISCRETE)
     new["reward"][:] = 7
     replay.append(0, old)
-    sample = Graphed(replay.sample, CUDA)
+    sample = graphed(replay.sample)
     batches = [sample(64, 2)["reward"] for _ in range(WARM_UP_CALLS + 3)]
     assert sample.graphs
     assert not torch.equal(batches[-1], batches[-2])
@@ -97,16 +113,63 @@ def test_graphed_acting_matches_eager_acting():
     np.testing.assert_allclose(actions[1], actions[0], atol=1e-5)
 
 
-def test_a_failed_capture_says_so_and_runs_eagerly(capsys):
-    earlier = Graphed(torch.rand_like, CUDA)
-    draws = [earlier(torch.ones(2)) for _ in range(WARM_UP_CALLS + 2)]
-    function = Graphed(lambda x: x * (torch.rand_like(x) + 1).floor().sum().item(), CUDA)
+def test_code_that_waits_for_the_gpu_says_so_and_runs_eagerly(capsys):
+    function = graphed(lambda x: x * (torch.rand_like(x) + 1).floor().sum().item())
     for _ in range(WARM_UP_CALLS + 3):
         assert function(torch.ones(2)).tolist() == [2, 2]
-    assert capsys.readouterr().err.count("capture failed") == 1
-    draws += [earlier(torch.ones(2)) for _ in range(WARM_UP_CALLS + 2)]
-    assert earlier.graphs
-    assert len(torch.cat(draws).unique()) == 2 * len(draws)
+    assert capsys.readouterr().err.count("No CUDA graph") == 1
+    assert not function.graphs
+
+
+@pytest.mark.skipif(not IS_STAND_IN, reason="a failed capture would spoil later tests")
+def test_a_failed_capture_names_its_cause():
+    function = graphed(lambda x: torch.cuda.synchronize())
+    with pytest.raises(worldmodel.RunError, match=r"not permitted.*cuda_graphs=false"):
+        for _ in range(WARM_UP_CALLS + 1):
+            function(torch.ones(2))
+
+
+def test_results_outlast_the_next_replay():
+    function = graphed(lambda x, y: {"sum": x + y, "flag": x > 5})
+    one = torch.ones(3, device=CUDA)
+    results = [function(torch.full((3,), float(n)), one) for n in range(8)]
+    assert [result["sum"][0].item() for result in results] == list(range(1, 9))
+    assert [result["flag"][0].item() for result in results] == [False] * 6 + [True] * 2
+
+
+def test_agents_that_come_and_go_never_share_a_stream():
+    kept = GraphStream(CUDA)
+    assert all(GraphStream(CUDA).stream != kept.stream for _ in range(70))
+
+
+@pytest.mark.skipif(not IS_STAND_IN, reason="only the stand-in counts")
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_decision_is_one_graph_one_copy_each_way_and_one_sync(name):
+    from cuda_stand_in.device import counts
+
+    agent = make_agent(f"agent={name}", spaces=BOTH, backend=Backend(CUDA, cuda_graphs=True))
+    agent.env_step, state = 1000, agent.initial_state(1)
+    for _ in range(WARM_UP_CALLS + 2):
+        counts.clear()
+        _, state = agent.act(select(make_episode(1, BOTH), slice(1)), state, explore=True)
+    del counts["operations in graphs"]
+    assert +counts == {"replays": 1, "uploads": 1, "downloads": 1, "syncs": 1}
+
+
+@pytest.mark.skipif(not IS_STAND_IN, reason="only the stand-in counts")
+def test_a_run_waits_once_for_each_decision_and_once_for_each_update(tmp_path):
+    from cuda_stand_in.device import counts
+
+    with ExitStack() as cleanup:
+        words = parse(["preset=debug", "env=gym:Pendulum-v1"])
+        setup = set_up(words, RunFolder(tmp_path), None, cleanup)
+        loop = Loop(setup.agent, setup.envs, Stop())
+        loop.start()
+        for _ in range(2):
+            counts.clear()
+            for _ in range(200):
+                loop.advance()
+    assert counts["syncs"] == 200 + 10
 
 
 def test_replay_that_does_not_fit_stays_on_the_host(monkeypatch):
@@ -127,6 +190,16 @@ def test_checkpoints_move_between_devices(tmp_path, trains_on, loads_on):
     assert moved.returns == pytest.approx(result.evaluation.returns, rel=1e-3)
 
 
+def test_a_gpu_changes_no_learning_setting(tmp_path):
+    settings = []
+    for device in ("cpu", "cuda"):
+        with ExitStack() as cleanup:
+            words = parse(["env=gym:Pendulum-v1", "steps=100", f"device={device}"])
+            config = set_up(words, RunFolder(tmp_path), None, cleanup).config
+        settings.append(config.model_dump(exclude={"device", "threads"}))
+    assert settings[0] == settings[1]
+
+
 def test_evaluating_leaves_training_unchanged(tmp_path):
     weights = []
     for every in (100, 1000):
@@ -136,14 +209,14 @@ def test_evaluating_leaves_training_unchanged(tmp_path):
     torch.testing.assert_close(*weights)
 
 
-def test_pixels_are_drawn_on_the_gpu_in_workers(tmp_path):
+@needs_hardware
+def test_pixels_are_drawn_in_workers(tmp_path, needs_gl):
     def run(*words):
         command = [sys.executable, "-m", "worldmodel", *words]
         return subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ)
 
-    assert "egl on NVIDIA" in run("doctor").stdout
     words = ["preset=debug", "env.obs=pixels", "env.count=3", "env.workers=2", f"logdir={tmp_path}"]
     log = run("train", *words).stderr
-    assert "bf16" in log
+    assert f"Drawing with {gl.renderer()}" in log
     assert "CUDA graphs" in log
     assert "failed" not in log

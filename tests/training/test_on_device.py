@@ -1,4 +1,4 @@
-"""Whole runs on the GPU. With none they run on the CPU, which keeps the tests themselves sound."""
+"""Whole runs on the GPU. With none, test_cuda_stand_in.py runs them."""
 
 import pytest
 import torch
@@ -6,7 +6,10 @@ from helpers import AGENTS, relative_error, rows_of, weights_of
 
 import worldmodel
 
-pytestmark = pytest.mark.usefixtures("no_media")
+pytestmark = [
+    pytest.mark.usefixtures("no_media"),
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+]
 RUN = ("preset=debug", "env=gym:Pendulum-v1", "env.time_limit=20", "device=auto", "steps=300")
 
 
@@ -19,11 +22,13 @@ def progress(folder):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_graphs_and_resuming_give_what_one_eager_run_gives(tmp_path, capsys, agent):
     words = [*RUN, f"agent={agent}", "precision=fp32", "eval.every=1000"]
+    if agent != "sac":  # a rate that was frozen into a graph would then show
+        words.append("agent.adam.decay_steps=300")
     worldmodel.train(*words, cuda_graphs=False, logdir=tmp_path / "eager")
     for steps in (200, 300):
         worldmodel.train(*words, steps=steps, logdir=tmp_path / "graphs")
-    assert "failed" not in capsys.readouterr().err
-    assert relative_error(progress(tmp_path / "graphs"), progress(tmp_path / "eager")) < 0.02
+    assert "No CUDA graph" not in capsys.readouterr().err
+    assert relative_error(progress(tmp_path / "graphs"), progress(tmp_path / "eager")) < 1e-3
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -31,7 +36,7 @@ def test_pixels_in_the_default_precision_then_on_the_cpu(tmp_path, capsys, agent
     words = [*RUN, f"agent={agent}", "env=gridworld:random", "env.obs=pixels", "env.image_size=16"]
     worldmodel.train(*words, logdir=tmp_path)
     worldmodel.train(*words, steps=360, device="cpu", logdir=tmp_path)
-    assert "failed" not in capsys.readouterr().err
+    assert "No CUDA graph" not in capsys.readouterr().err
     before, after = [row["updates"] for row in rows_of(tmp_path) if "updates" in row][-2:]
     assert after > before > 5
 

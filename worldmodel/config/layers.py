@@ -28,10 +28,10 @@ def check(user: Flat) -> Config:
     return config
 
 
-def resolve(user: Flat, preset: str, images: bool = False) -> Config:
+def resolve(user: Flat, images: bool = False) -> Config:
     """Apply every layer. `images` is whether the agent sees any."""
     chosen = check(user)
-    agent = chosen.agent["name"]
+    agent, preset = chosen.agent["name"], chosen.preset or "cpu"
     facts: Flat = {"agent": agent, "env": chosen.env.name, "obs": chosen.env.obs}
     facts["images"] = images
     rules = [] if ":" in agent else [*_shipped("agents")[agent]["rules"]]
@@ -47,20 +47,19 @@ def resolve(user: Flat, preset: str, images: bool = False) -> Config:
 
 
 def check_agent(user: Flat) -> None:
-    """Refuse a shipped agent's settings if no machine and no task would make them right."""
+    """Refuse a shipped agent's settings if no task would make them right."""
     config = check(user)
     if (shipped := _shipped("agents").get(config.agent["name"])) is None:
         return
     schema, errors = resolve_name(shipped["settings"]), []
-    for preset in [config.preset] if config.preset else ["cpu", "gpu"]:
-        for images in (False, True):
-            values = dict(resolve(user, preset, images).agent)
-            del values["name"]
-            try:
-                validate(schema, values, "agent.")
-                return
-            except UserError as error:
-                errors.append(error)
+    for images in (False, True):
+        values = dict(resolve(user, images).agent)
+        del values["name"]
+        try:
+            validate(schema, values, "agent.")
+            return
+        except UserError as error:
+            errors.append(error)
     if len(set(map(str, errors))) == 1:  # or else only the run can tell which is the mistake
         raise errors[0]
 

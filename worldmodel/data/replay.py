@@ -6,6 +6,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from worldmodel.data.packing import upload
 from worldmodel.data.steps import Spaces, Steps
 from worldmodel.data.storage import Storage
 
@@ -45,8 +46,9 @@ class Replay:
         end = self._end[lane] + count
         kept = min(count, self._capacities[lane])
         rows = self._rows(lane, torch.arange(end - kept, end, device=self.device))
-        for key, field in self._fields.items():
-            field[rows] = torch.from_numpy(steps[key][-kept:]).to(self.device)
+        newest = {key: torch.from_numpy(steps[key][-kept:]) for key in self._fields}
+        for key, values in upload(newest, self.device).items():
+            self._fields[key][rows] = values
         self._set_bounds(lane, max(self._oldest[lane], end - self._capacities[lane]), end)
 
     def retract(self, lane: int, count: int) -> None:
@@ -81,4 +83,5 @@ class Replay:
 
     def _set_bounds(self, lane: int, oldest: int, end: int) -> None:
         self._oldest[lane], self._end[lane] = oldest, end
-        self._bounds[:, lane] = torch.tensor([oldest, end], device=self.device)
+        self._bounds[0, lane].fill_(oldest)  # assigning would wait for a GPU
+        self._bounds[1, lane].fill_(end)

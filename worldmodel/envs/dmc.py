@@ -20,7 +20,7 @@ with gl.disabled():
         raise UserError("dm_control is missing. Run: pip install --no-deps dm-control")
     from dm_control import suite
 
-from worldmodel.envs.camera import Camera
+from worldmodel.envs.camera import Camera  # noqa: E402
 
 _UNLIMITED = 1e9  # MuJoCo's bound for an actuator with no range is 1e10
 # Each load of the suite's own cheetah warns of this, and a user can do nothing about it.

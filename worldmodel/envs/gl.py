@@ -5,11 +5,10 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from ctypes.util import find_library
 from functools import cache
 from importlib import import_module
 from textwrap import shorten
-from typing import Any
+from typing import Any, NamedTuple
 
 from worldmodel.errors import UserError
 
@@ -20,6 +19,11 @@ _INSTALL = (
     "Install EGL (Debian, Ubuntu: apt install libegl1 libgl1-mesa-dri; "
     "Fedora: dnf install mesa-libEGL mesa-dri-drivers) or OSMesa (apt install libosmesa6)."
 )
+NVIDIA_EGL_HINT = (
+    "To draw on the GPU, install NVIDIA's EGL library or, in a container, set "
+    "NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics."
+)
+_DEVICE_VARIABLE = "MUJOCO_EGL_DEVICE_ID"
 _PROBE = """
 import mujoco
 model = mujoco.MjModel.from_xml_string("<mujoco><worldbody><geom size='1'/></worldbody></mujoco>")
@@ -28,7 +32,16 @@ mujoco.mj_forward(model, data)
 with mujoco.Renderer(model, 16, 16) as renderer:
     renderer.update_scene(data)
     assert renderer.render().any(), "the test frame is black"
+    from OpenGL import GL
+    print(GL.glGetString(GL.GL_RENDERER).decode())
 """
+_wanted_gpu = 0
+_contexts_made = 0
+
+
+class _Probe(NamedTuple):
+    works: bool
+    detail: str  # the renderer's name, or the cause of the failure
 
 
 class CannotRenderError(UserError):
@@ -45,26 +58,41 @@ def backend() -> str:
         raise CannotRenderError(f"MUJOCO_GL={wanted} is not one of {', '.join(_BACKENDS)}.")
     failures = []
     for name in [wanted] if wanted else _BACKENDS:
-        failure = _probe(name)
-        if failure is None:
+        if name == "egl" and _wanted_gpu and _probe(name, str(_wanted_gpu)).works:
+            os.environ.setdefault(_DEVICE_VARIABLE, str(_wanted_gpu))
+        probe = _probe(name, os.environ.get(_DEVICE_VARIABLE))
+        if probe.works:
             # For worker processes, and for environments that do their own rendering.
             os.environ["MUJOCO_GL"] = name
             return name
-        failures.append(f"\n  {name}: {shorten(failure, 140)}")
+        failures.append(f"\n  {name}: {shorten(probe.detail, 140)}")
     cause = f"MUJOCO_GL={wanted} does not work" if wanted else "No OpenGL backend works"
     raise CannotRenderError(f"{cause} here. {_INSTALL}{''.join(failures)}")
 
 
-def create_context(size: int) -> Any:
+def renderer() -> str:
+    """The backend, and the hardware or software that it draws with."""
     name = backend()
+    return f"{name} on {_probe(name, os.environ.get(_DEVICE_VARIABLE)).detail}"
+
+
+def contexts_made() -> int:
+    """So far in this process. It tells whether a simulator draws through MuJoCo."""
+    return _contexts_made
+
+
+def create_context(size: int) -> Any:
+    global _contexts_made
+    name = backend()
+    _contexts_made += 1
     load_triton_first()
     return import_module(f"mujoco.{name}").GLContext(size, size)
 
 
 def render_on_gpu(cuda_index: int) -> None:
-    """MuJoCo takes the first of CUDA_VISIBLE_DEVICES by itself, and any other by this index."""
-    if cuda_index > 0 and find_library("EGL_nvidia"):  # without it, EGL has no such device
-        os.environ.setdefault("MUJOCO_EGL_DEVICE_ID", str(cuda_index))
+    """Draw on this GPU if EGL can. MuJoCo takes the first of CUDA_VISIBLE_DEVICES by itself."""
+    global _wanted_gpu
+    _wanted_gpu = cuda_index
 
 
 @cache
@@ -96,18 +124,17 @@ def disabled() -> Iterator[None]:
 
 
 @cache
-def _probe(name: str) -> str | None:
-    """Why a backend fails, if it does. In a child, as a process can load only one, or crash."""
+def _probe(name: str, device: str | None) -> _Probe:
+    """Draw a test frame. In a child, as a process can load only one backend, or may crash."""
     try:
         child = subprocess.run(
             [sys.executable, "-P", "-c", _PROBE],
-            env=os.environ | {"MUJOCO_GL": name},
+            env=os.environ | {"MUJOCO_GL": name} | ({_DEVICE_VARIABLE: device} if device else {}),
             capture_output=True,
             text=True,
             timeout=120,
         )
     except subprocess.TimeoutExpired:
-        return "no frame after two minutes"
-    if child.returncode == 0:
-        return None
-    return child.stderr.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
+        return _Probe(False, "no frame after two minutes")
+    last_line = (child.stderr if child.returncode else child.stdout).strip().rpartition("\n")[2]
+    return _Probe(not child.returncode, last_line or f"exit status {child.returncode}")

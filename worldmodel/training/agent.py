@@ -14,6 +14,7 @@ from worldmodel.config.layers import agent_class_path
 from worldmodel.config.schema import Config, validate
 from worldmodel.data.dataset import Dataset
 from worldmodel.data.episode_folder import EpisodeFolder
+from worldmodel.data.packing import upload
 from worldmodel.data.steps import Spaces, Steps
 from worldmodel.errors import RunError, UserError
 from worldmodel.models.freezing import freeze
@@ -102,11 +103,11 @@ class Agent(ABC):
 
 def to_tensors(steps: Steps, device: torch.device | None = None) -> dict[str, Tensor]:
     tensors = {key: torch.from_numpy(value) for key, value in steps.items()}
-    return {key: value.to(device) for key, value in tensors.items()} if device else tensors
+    return upload(tensors, device) if device else tensors
 
 
 def fields_to_tensors(steps: Steps, keys: Iterable[str]) -> dict[str, Tensor]:
-    """Only these: each argument slows a small compiled policy, and costs a GPU a copy."""
+    """Only these: each argument slows a small compiled policy."""
     return {key: torch.from_numpy(steps[key]) for key in keys}
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from sysconfig import get_path
@@ -17,9 +18,9 @@ from torch.utils._pytree import tree_map_only
 from worldmodel.config.schema import Config
 from worldmodel.console import say
 from worldmodel.envs import gl
-from worldmodel.errors import UserError
 from worldmodel.machine import keep_freed_memory, usable_cores
-from worldmodel.training.graphs import Graphed
+from worldmodel.training.devices import choose_device, is_fast_at_bf16
+from worldmodel.training.graphs import Graphed, GraphStream
 from worldmodel.training.programs import Program, compile_kernels, compile_library
 
 # Below this many steps, compiling takes longer than it saves.
@@ -38,17 +39,18 @@ class Backend:
     def autocast(self) -> AbstractContextManager:
         return torch.autocast(self.device.type, torch.bfloat16) if self.bf16 else nullcontext()
 
-    def capture(self, function: Callable) -> Callable:
+    def capture(self, function: Callable, to_host: bool = False) -> Callable:
         """Run a function with static shapes on the device: compiled, and on CUDA as a graph.
 
         It must not read a tensor's value, and may change nothing but tensors, in place.
+        `to_host` is for a policy: a graph then returns all its results to the host in one copy.
         """
-        return self.graph(self._compiled(function) if self.compiles else function)
+        return self.graph(self._compiled(function) if self.compiles else function, to_host)
 
-    def graph(self, function: Callable) -> Callable:
+    def graph(self, function: Callable, to_host: bool = False) -> Callable:
         """The same but never compiled, for a function too cheap or too varied for that to pay."""
         if self.cuda_graphs:
-            return Graphed(function, self.device)
+            return Graphed(function, self._graph_stream, to_host)
         if self.device.type == "cpu":
             return function
         return lambda *arguments: function(
@@ -63,6 +65,10 @@ class Backend:
             yield
         finally:
             self.compiles = compiles
+
+    @cached_property
+    def _graph_stream(self) -> GraphStream:
+        return GraphStream(self.device)
 
     def _compiled(self, function: Callable) -> Callable:
         program = Program(
@@ -89,6 +95,8 @@ def make_backend(config: Config, training: bool = True) -> Backend:
     if cuda:
         torch.cuda.set_device(device)
         gl.render_on_gpu(device.index)
+        tf32 = config.precision != "fp32"
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     torch.set_num_threads(config.threads or min(usable_cores(), 2 if cuda else MAX_DEFAULT_THREADS))
     keep_freed_memory()
     gl.load_triton_first()
@@ -100,29 +108,6 @@ def make_backend(config: Config, training: bool = True) -> Backend:
         say(f"{fault} Running eagerly, which is slower.")
         compiles = False
     return Backend(device, bf16, compiles, cuda and config.cuda_graphs)
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
-    if index >= count:
-        raise UserError(
-            f"device={name}, but torch {torch.__version__} sees {count} CUDA devices. "
-            "Set device=cpu, or run `worldmodel doctor`."
-        )
-    return torch.device("cuda", index)
-
-
-def choose_preset(config: Config) -> str:
-    return config.preset or ("gpu" if choose_device(config.device).type == "cuda" else "cpu")
-
-
-def is_fast_at_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 def compiler_fault(device: torch.device) -> str | None:

@@ -77,7 +77,6 @@ class Loop:
         self._count(sum(report.env_steps for report in reports) if self.envs else 1)
         if self.envs:
             self.agent.observe(self._step)
-        self.agent.context.backend.synchronize()
         self.seconds["updating"] += self._lap()
         self.can_be_saved = True
         return reports
@@ -131,6 +130,10 @@ class Loop:
             optimiser.decay(self.env_step)
 
     def _read_metrics(self, latest: Metrics) -> None:
+        on_gpu = [key for key, value in latest.items() if getattr(value, "is_cuda", False)]
+        if on_gpu:  # in one copy, as each would wait for the device
+            values = torch.stack([torch.as_tensor(latest[key]).reshape(()) for key in on_gpu])
+            latest = {**latest, **dict(zip(on_gpu, values.tolist(), strict=True))}
         self.metrics = {key: float(value) for key, value in latest.items()}
         for key, value in self.metrics.items():
             if not math.isfinite(value):

@@ -39,7 +39,7 @@ class PolicyAgent(Agent):
             self.components["critic"] = nn.ModuleDict(parts)
         self.components.to(backend.device)
         self.optimisers["policy"] = Optimiser(self.components.parameters(), settings.adam)
-        self._policy = backend.capture(self.policy)
+        self._policy = backend.capture(self.policy, to_host=True)
 
     def initial_state(self, batch: int) -> Tensors:
         return self.encoder.blank_window(batch, self.context.backend.device)

@@ -82,6 +82,8 @@ def compile_kernels(recorded: Record, examples: list[Tensor]) -> Compiled:
     """Fused kernels that Python launches, which suits a CUDA graph. torch caches them."""
     from torch import _inductor
 
+    # It would warn once for each product with a bias, of nothing that a user can change.
+    logging.getLogger("torch._inductor.select_algorithm").setLevel(logging.ERROR)
     compiled = _inductor.compile(recorded.graph, list(examples), dict(_OPTIONS))
     return lambda tensors: compiled(*tensors)
 

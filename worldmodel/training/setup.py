@@ -10,12 +10,13 @@ from worldmodel.config.schema import NO_SIMULATOR, Config
 from worldmodel.data.dataset import Dataset, recording_settings
 from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.data.steps import Spaces
+from worldmodel.envs import gl
 from worldmodel.envs.batch import EnvBatch
 from worldmodel.errors import UserError
 from worldmodel.runs.checkpoints import Checkpoint
 from worldmodel.runs.folder import RunFolder
 from worldmodel.training.agent import Agent, Context, agent_class_and_settings, build_agent
-from worldmodel.training.backend import choose_preset, make_backend
+from worldmodel.training.backend import make_backend
 from worldmodel.training.evaluation import Evaluator
 from worldmodel.training.restore import Restore
 from worldmodel.training.resume import check_changes, resumed_settings
@@ -33,14 +34,13 @@ class Setup:
 
 def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: ExitStack) -> Setup:
     user, restore = (resumed_settings(run, resumed, user), None) if resumed else _inherit(user)
-    preset = choose_preset(check(user))
 
     def configure(spaces: Spaces | None = None) -> Config:
         images = spaces is not None and "image" in spaces.observations
-        config = resolve(user, preset, images)
+        config = resolve(user, images)
         if restore:
             sizes = restore.architecture(*agent_class_and_settings(config), user)
-            config = resolve(user | sizes, preset, images)
+            config = resolve(user | sizes, images)
         settings = agent_class_and_settings(config)[1].model_dump(mode="json")
         complete = {"name": config.agent["name"]} | settings
         return config.model_copy(update={"agent": complete, "logdir": str(run.path)})
@@ -51,6 +51,7 @@ def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exit
     if resumed:
         check_changes(run, resumed, config, agent_class)
     make_backend(config, training=False)  # picks the GPU that a simulator will render on
+    contexts = gl.contexts_made()
     envs, evaluator = _open_simulators(config, cleanup)
     spaces = evaluator.spaces if evaluator else None
     if evaluator and not resumed:
@@ -65,6 +66,10 @@ def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exit
     notes += [f"  {note}" for note in (evaluator.simulator.notes if evaluator else ())]
     if evaluator and config.env.obs in ("state", "pixels"):
         notes.append(f"  With env.obs={config.env.obs}, the agent sees nothing else.")
+    if gl.contexts_made() > contexts:
+        renderer = gl.renderer()
+        is_slow = backend.device.type == "cuda" and "NVIDIA" not in renderer
+        notes.append(f"Drawing with {renderer}" + f". {gl.NVIDIA_EGL_HINT}" * is_slow)
     if dataset:
         notes.append(f"Learning from {dataset}")
     episodes = EpisodeFolder(run.episodes, spaces)

@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from worldmodel.data.packing import Packing
 from worldmodel.training.agent import Agent
 from worldmodel.training.optimiser import Optimiser
-
-_CACHE_LINE = 64
 
 
 class SharedMemory:
@@ -27,14 +26,8 @@ class SharedMemory:
         self._descriptor, self._used = descriptor, 0
 
     def tensors(self, values: list[Tensor]) -> list[Tensor]:
-        sizes = [value.nbytes + -value.nbytes % _CACHE_LINE for value in values]
-        parts = torch.frombuffer(self._map(sum(sizes)), dtype=torch.uint8)[: sum(sizes)].split(
-            sizes
-        )
-        shared = [
-            part[: value.nbytes].view(value.dtype).view(value.shape)
-            for part, value in zip(parts, values, strict=True)
-        ]
+        packing = Packing(values)
+        shared = packing.views(torch.frombuffer(self._map(packing.size), dtype=torch.uint8))
         if self.leads:
             copy(shared, values)
         return shared

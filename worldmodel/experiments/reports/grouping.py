@@ -122,7 +122,7 @@ def _namer(agent: str, keys: list[str]) -> Callable[[Curve], str]:
 
 def _has_usual_repeat(curve: Curve) -> bool:
     facts = {key: curve.settings.get(key) for key in ("agent.name", "env.name", "env.obs")}
-    return curve.settings.get("env.action_repeat") == resolve(facts, "cpu").env.action_repeat
+    return curve.settings.get("env.action_repeat") == resolve(facts).env.action_repeat
 
 
 def _differences_between_agents(groups: list[Group], keys: list[str]) -> list[str]:

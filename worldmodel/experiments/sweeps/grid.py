@@ -31,7 +31,7 @@ class SlurmSettings(Settings):
     minutes: Annotated[int, Field(ge=2)] = 240
     """A job's time limit. Shortly before it, the run saves and is requeued"""
     gpus: NonNegativeInt | None = None
-    """For each job. Unset: 1, or 0 if the cluster has none or `device=cpu`"""
+    """For each job. Unset: 1, or 0 if the partition has none or `device=cpu`"""
     memory_gb: PositiveFloat | None = None
     """For each job. Unset: the cluster's default"""
     setup: tuple[str, ...] | str = ()
@@ -81,7 +81,7 @@ class Run:
     @cached_property
     def steps(self) -> int:
         """Its own, or else its agent's default."""
-        return resolve(self.settings, self.chosen.preset or "cpu").steps
+        return resolve(self.settings).steps
 
     def file(self, suffix: str) -> Path:
         """Kept beside the run folder, which only the run itself writes to."""

@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 
 from worldmodel.experiments.sweeps.grid import Run, SweepSettings, most_threads
 from worldmodel.files import atomic
-from worldmodel.machine import usable_cores
+from worldmodel.machine import PARALLEL_RUNS_VARIABLE, usable_cores
 
 
 class Launcher(Protocol):
@@ -31,14 +31,18 @@ def write_settings(run: Run, device: str, threads: int) -> None:
         partial.write_text(OmegaConf.to_yaml(settings), encoding="utf-8")
 
 
-def start_training(run: Run) -> subprocess.Popen:
+def start_training(run: Run, parallel_runs: int = 1) -> subprocess.Popen:
+    variables = {
+        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        PARALLEL_RUNS_VARIABLE: str(parallel_runs),
+    }
     with run.file(".log").open("ab") as log:
         return subprocess.Popen(
             [sys.executable, "-m", "worldmodel", "train", str(run.file(".yaml").absolute())],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=subprocess.STDOUT,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=os.environ | variables,
             # Slurm's warning of a time-out reaches every process, and would kill this one unsaved.
             preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN),
         )
@@ -64,7 +68,7 @@ class Local:
             if slot not in self._going and self._waiting:
                 run = self._waiting.pop(0)
                 write_settings(run, device, self._cpus)
-                self._going[slot] = run, start_training(run)
+                self._going[slot] = run, start_training(run, len(self._devices))
         return [run for run, _ in self._going.values()], self._waiting
 
     def close(self) -> None:

@@ -41,7 +41,7 @@ def _examine(pipe: Connection, runs: list[Run], is_local: bool) -> None:
 
 def _check(run: Run, is_local: bool, checked: set[str]) -> None:
     from worldmodel.envs.gl import CannotRenderError
-    from worldmodel.training.backend import choose_device
+    from worldmodel.training.devices import choose_device
     from worldmodel.training.setup import set_up
 
     if is_local:

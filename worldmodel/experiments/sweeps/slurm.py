@@ -108,9 +108,8 @@ class Slurm:
 def _parameters(runs: list[Run], settings: SweepSettings) -> dict[str, Any]:
     slurm, gpus = settings.slurm, settings.slurm.gpus
     if gpus is None:
-        partition = [f"--partition={slurm.partition}"] if slurm.partition else []
         wanted = any(run.chosen.device != "cpu" for run in runs)
-        gpus = int(wanted and "gpu" in _ask("sinfo", "--format=%G", *partition))
+        gpus = int(wanted and _has_gpus(slurm.partition))
     parameters = {
         "partition": slurm.partition,
         "account": slurm.account,
@@ -126,6 +125,21 @@ def _parameters(runs: list[Run], settings: SweepSettings) -> dict[str, Any]:
         "additional_parameters": {"requeue": True} | slurm.options,
     }
     return {key: value for key, value in parameters.items() if value is not None}
+
+
+def _has_gpus(partition: str | None) -> bool:
+    """Whether the jobs' partition has any. If the default one has none but others do, say so."""
+    partition = partition or os.environ.get("SBATCH_PARTITION")
+    rows = [line.split() for line in _ask("sinfo", "--all", "--format=%P %G").splitlines()]
+    with_gpus = {name for name, resources in rows if "gpu" in resources}
+    if partition:
+        return any(name.removesuffix("*") in partition.split(",") for name in with_gpus)
+    if with_gpus and not any(name.endswith("*") for name in with_gpus):  # * marks the default
+        raise UserError(
+            "The default partition has no GPUs. Set sweep.slurm.partition to one of "
+            f"{', '.join(sorted(with_gpus))}, or sweep.slurm.gpus=0 to train on CPUs."
+        )
+    return bool(with_gpus)
 
 
 def _queue(name: str) -> dict[str, str]:
