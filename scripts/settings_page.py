@@ -41,11 +41,13 @@ def page() -> str:
 
 def rows(settings: BaseModel, prefix: str) -> Iterator[str]:
     for name, value in settings:
+        if name in ("format", "origin"):  # a run writes these
+            continue
         if isinstance(value, BaseModel):
             yield from rows(value, f"{prefix}{name}.")
         elif prefix + name == "agent":
             yield f"| `agent.name` | `{value['name']}` | Any [agent](agents.md), or your own |"
-        elif name != "format":
+        else:
             owner = next(kind for kind in type(settings).__mro__ if name in docstrings(kind))
             yield f"| `{prefix}{name}` | `{text_of(value)}` | {docstrings(owner)[name]} |"
 

@@ -150,3 +150,12 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
+
+
+def fixed_schedules(agent):
+    """Settings under which a run that is extended equals one that was that long at first."""
+    keys = {"dqn": ["adam.decay_steps", "epsilon.steps"], "sac": []}
+    keys |= dict.fromkeys(["a3c", "reinforce"], ("adam.decay_steps",))
+    return [
+        f"agent.{key}=300" for key in keys.get(agent, ["adam.decay_steps", "exploration.steps"])
+    ]

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from pkgutil import resolve_name
 
-import imageio.v3 as imageio
+import imageio_ffmpeg
 import pytest
 from helpers import AGENTS
 
@@ -38,7 +38,8 @@ def test_train_then_eval(tmp_path, capsys):
         "returns": [6] * 3,
         "lengths": [6] * 3,
     }
-    assert imageio.imread(video, plugin="FFMPEG").shape[1:] == (256, 256, 3)
+    facts, *frames = imageio_ffmpeg.read_frames(str(video))
+    assert (facts["size"], len(frames)) == ((256, 256), 4)
     assert run("eval", folder, "--video", tmp_path / "clip.txt") == 2
 
 
@@ -66,12 +67,11 @@ def test_the_early_check_knows_each_agents_own_settings(agent):
     assert resolve_name(named["class"]).settings_class is resolve_name(named["settings"])
 
 
-def test_the_early_check_passes_what_a_gpu_would_make_right():
+def test_the_early_check_knows_each_preset():
     words = {"agent.name": "planet_cem", "agent.planner.elites": 200}
-    check_agent(words)
-    check_agent(words | {"agent.bach": 4})  # a CPU would blame the elites, and a GPU the typo
+    check_agent(words | {"preset": "gpu"})
     with pytest.raises(UserError, match="must not exceed"):
-        check_agent(words | {"preset": "cpu"})
+        check_agent(words)
 
 
 def test_the_early_check_lets_a_resumed_run_be_another_agent(tmp_path, no_media):
@@ -108,3 +108,32 @@ def test_doctor_names_the_fix_for_each_fault(monkeypatch, capsys):
     )
     for fix in ("install g++", "Unset it", "wandb login"):
         assert fix in faults
+
+
+@pytest.mark.parametrize("where", ["component", "attribute"])
+def test_a_module_replaced_too_late_is_named_in_one_line(tmp_path, monkeypatch, capsys, where):
+    monkeypatch.setattr("toy_agents.Replaced.where", where)
+    assert (
+        run("train", "agent=toy_agents:Replaced", "env=gym:CartPole-v1", f"logdir={tmp_path}") == 2
+    )
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "self.components" in line
+
+
+@pytest.mark.parametrize(
+    ("ffmpeg", "status", "message"), [("absent", 2, "needs ffmpeg"), ("false", 1, "ffmpeg failed")]
+)
+def test_a_video_that_cannot_be_written_is_named(
+    tmp_path, monkeypatch, capsys, ffmpeg, status, message
+):
+    monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", ffmpeg)
+    stored = Path(__file__).parent / "fixtures/0.1.0/dqn"
+    assert run("eval", stored, "--video", tmp_path / "clip.mp4") == status
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_long_evaluation_shows_its_progress(monkeypatch, capsys):
+    monkeypatch.setattr("worldmodel.training.evaluation._SECONDS_BETWEEN_LINES", 0)
+    assert run("eval", Path(__file__).parent / "fixtures/0.1.0/dqn") == 0
+    assert "Evaluating: 0 of 2 episodes" in capsys.readouterr().err

@@ -82,7 +82,9 @@ def test_the_seventh_agent_learns_and_resumes(tmp_path, monkeypatch, no_media):
         worldmodel.evaluate(whole)
     assert worldmodel.evaluate(whole, agent="my_agents:Climber").mean_return > 100
     for steps in (3000, 10_000):
-        cut = worldmodel.train(whole / "config.yaml", steps=steps, logdir="cut")
+        cut = worldmodel.train(
+            whole / "config.yaml", "agent=my_agents:Climber", steps=steps, logdir="cut"
+        )
     assert cut.evaluation == worldmodel.evaluate(whole, agent="my_agents:Climber")
 
 

@@ -1,7 +1,9 @@
 """Environments whose right answers are obvious. Use them as gym:toy_envs:NAME-v0."""
 
 import os
+import random
 import time
+from copy import deepcopy
 from pathlib import Path
 from typing import ClassVar
 
@@ -96,7 +98,7 @@ class Shaped(gymnasium.Env):
     """Takes its spaces from `SPACES`, checks each action, and pays whole numbers."""
 
     def __init__(self, observation="box", action="box"):
-        self.observation_space, self.action_space = SPACES[observation], SPACES[action]
+        self.observation_space, self.action_space = deepcopy((SPACES[observation], SPACES[action]))
 
     def reset(self, *, seed=None, options=None):
         self.observation_space.seed(seed)
@@ -127,7 +129,111 @@ class Troubled(Counter):
         return super().step(action)
 
 
-class Slow(Counter):
+class Locked(Counter):
+    """Needs its key, and pays what its table says."""
+
+    def __init__(self, api_key="open-sesame", table=None):
+        super().__init__()
+        if api_key != "open-sesame":
+            raise TypeError(f"{api_key} is the wrong key")
+        self.table = table or {1: (1, np.inf)}
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        assert self.table[1][1] == np.inf
+        return observation, self.table[1][0], *rest
+
+
+class Rig(gymnasium.Env):
+    """One world for all instances, in which step t pays t. `quirk` is `exclusive` or `noisy`."""
+
+    observation_space, action_space = spaces.Box(-99, 99, (1,)), spaces.Box(-1, 1, (1,))
+    clock = instances = 0
+
+    def __init__(self, quirk=None):
+        if quirk == "exclusive" and Rig.instances:
+            raise OSError("the port is in use")
+        self.noise = np.random.default_rng().uniform if quirk == "noisy" else float
+        Rig.instances += 1
+
+    def reset(self, *, seed=None, options=None):
+        Rig.clock = 0
+        return np.float32([self.noise()]), {}
+
+    def step(self, action):
+        Rig.clock += 1
+        return np.float32([Rig.clock + self.noise()]), Rig.clock, False, False, {}
+
+    def close(self):
+        Rig.instances -= 1
+
+
+class Dice(gymnasium.Env):
+    """Draws from the global generators when it is built, reset and stepped."""
+
+    observation_space, action_space = spaces.Box(-9, 9, (1,)), spaces.Discrete(2)
+
+    def __init__(self):
+        self.bias = self.roll()
+
+    def roll(self):
+        return random.random() + np.random.normal()  # noqa: NPY002
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([self.roll()]), {}
+
+    def step(self, action):
+        return np.float32([self.roll()]), self.bias + self.roll(), False, False, {}
+
+
+class Picture(gymnasium.Env):
+    """One pixel of `value` on `background`, in a space that runs to `high`."""
+
+    metadata: ClassVar = {"render_modes": ["rgb_array"]}
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, high=1, declared="uint8", value=1, background=0, side=32, render_mode=None):
+        self.observation_space = spaces.Box(0, high, (side, side), declared)
+        self.image, self.render_mode = np.full((side, side), background, type(value)), render_mode
+        self.image[5, 5] = value
+
+    def reset(self, *, seed=None, options=None):
+        return self.image, {}
+
+    def step(self, action):
+        return self.image, 0.0, False, False, {}
+
+
+class Drawn(Counter):
+    """Renders one pixel of `value` on black."""
+
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 0.001}
+
+    def __init__(self, value=0, render_mode=None):
+        super().__init__()
+        self.value, self.render_mode = value, render_mode
+
+    def render(self):
+        return np.pad(np.full((1, 1, 3), self.value), [(0, 63), (0, 63), (0, 0)])
+
+
+class Cue(gymnasium.Env):
+    """Pays 1 for choosing the cue that is shown."""
+
+    observation_space = spaces.Dict({"bias": spaces.Box(0, 1, (1,)), "cue": spaces.Box(0, 1, (2,))})
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = self.np_random.integers(2)
+        return {"bias": [0.5], "cue": np.eye(2)[self.cue]}, {}
+
+    def step(self, action):
+        reward = float(action == self.cue)
+        return self.reset()[0], reward, False, False, {}
+
+
+class Slow(Locked):
     """Takes 5 ms a step, so that a run lasts as long on any machine."""
 
     def step(self, action):
@@ -155,5 +261,6 @@ SPACES = {
     "table": spaces.Box(0, 1, (10, 10)),
 }
 
-for toy in (Counter, Recall, Cameras, Shaped, Troubled, Slow):
+TOYS = [Counter, Recall, Cameras, Shaped, Troubled, Locked, Rig, Dice, Picture, Drawn, Cue, Slow]
+for toy in TOYS:
     gymnasium.register(f"{toy.__name__}-v0", toy, max_episode_steps=10)

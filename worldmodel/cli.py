@@ -11,9 +11,10 @@ import typer
 import worldmodel
 from worldmodel.config.layers import check_agent
 from worldmodel.config.parsing import parse
+from worldmodel.config.secrets import reveal
 from worldmodel.console import say
 from worldmodel.errors import RunError, UserError
-from worldmodel.runs.folder import RunFolder
+from worldmodel.runs.naming import run_folder
 
 app = typer.Typer(
     help="Model-based reinforcement learning: a PlaNet world model with a SAC head.",
@@ -36,9 +37,9 @@ def train(
 
     For example: worldmodel train env=dmc:walker-walk env.obs=pixels steps=1e5 logdir=runs/walk
     """
-    user = parse(settings or [])
+    user = reveal(parse(settings or []))
     # Before torch is imported, so that a typo is answered at once.
-    if not RunFolder.of(user).saved_steps():  # a resumed run brings its own agent
+    if not run_folder(user).saved_steps():  # a resumed run brings its own agent
         check_agent(user)
     result = worldmodel.train(user)
     print(f"Final {result.evaluation or 'weights'} at step {result.env_step:,}")
@@ -139,10 +140,8 @@ def _list_files(files: dict[str, Path]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # As with `python -m`, my_module in gym:my_module:ID may be in the current folder.
-    sys.path.append(str(Path.cwd()))
     try:
         app(arguments, prog_name="worldmodel")
-    except (UserError, RunError) as error:
+    except (UserError, RunError, OSError) as error:
         say(f"Error: {error}")
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -21,8 +21,8 @@ _SECONDS_TO_LEAVE = 3
 # Signals are the parent's to answer: it saves, and then closes the pipe.
 _PROGRAM = """
 import signal, sys
-signal.signal(signal.SIGINT, signal.SIG_IGN)
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
+for name in "INT TERM HUP USR1 USR2".split():
+    signal.signal(signal.Signals[f"SIG{name}"], signal.SIG_IGN)
 sys.path[:] = sys.argv[2:]
 from worldmodel.processes import _live
 _live(int(sys.argv[1]))
@@ -39,7 +39,7 @@ class Child:
         self._pipe, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *sys.path],
+                [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno()), *sys.path],
                 stdin=subprocess.PIPE,  # never written to: it closes when this process ends
                 pass_fds=[theirs.fileno(), *files],
             )

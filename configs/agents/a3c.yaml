@@ -10,7 +10,7 @@ rules:
       env.count: 8  # for each worker
       threads: 1  # likewise
       env.workers: 0
-      agent.adam.decay_steps: 1_000_000
+      agent.adam.decay_steps: 1/1 of steps
   # Networks this small run slower in bf16.
   - when: {images: false}
     set: {precision: fp32}

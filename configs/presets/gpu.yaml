@@ -1,4 +1,4 @@
-# The same networks as on a CPU, with larger batches. Its speed and returns are unmeasured.
+# The default networks with larger batches, which a GPU can afford. Its returns are unmeasured.
 rules:
   - when: {agent: [planet_sac, planet_cem]}
     set: {agent.batch: 64}

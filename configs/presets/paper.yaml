@@ -80,7 +80,7 @@ rules:
         epsilon: {start: 1, end: 0.1}
   # About the write-up's 5,000 episodes, over nine tenths of which epsilon falls.
   - when: {agent: dqn, env: "gridworld:*"}
-    set: {steps: 45_000, agent.epsilon.steps: 43_000}
+    set: {steps: 45_000, agent.epsilon.steps: 43/45 of steps}
   - when: {agent: reinforce}
     set: {agent: {layers: [150], baseline: false}}
   - when: {agent: a3c}

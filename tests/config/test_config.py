@@ -1,8 +1,11 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from worldmodel import UserError
 from worldmodel.config.layers import resolve
 from worldmodel.config.parsing import parse
+from worldmodel.config.yaml_text import dump_yaml, load_yaml
 from worldmodel.training.agent import agent_class_and_settings
 
 
@@ -90,11 +93,18 @@ def test_mistakes_are_named(word, message):
         (b"seed=1\nsteps=5", "key: value"),
         (b"- 1", "key: value"),
         (b"seed: [", "line 2"),
-        (b"format: 2", "Upgrade"),
+        (b"format: 3", "Upgrade"),
         ("seed: 1".encode("utf-16"), "UTF-8"),
         (b"#" * 2**21, "1 MiB"),
+        (b"seed: " + b"[" * 200 + b"]" * 200, "nested more than"),
+        (b"seed: &itself [*itself]", "nested more than"),
+        (
+            b"a0: &0 [1]\n"
+            + b"".join(b"a%d: &%d [%s]\n" % (n + 1, n + 1, b"*%d," % n * 9) for n in range(9)),
+            "values",
+        ),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_bad_files_are_named(tmp_path, content, message):
     (tmp_path / "bad.yaml").write_bytes(content)
@@ -119,3 +129,33 @@ def test_an_empty_heading_leaves_its_group_as_it_was(tmp_path):
 )
 def test_patterns_as_people_write_them(source):
     assert configure("init.checkpoint=007", source)[0].init.load == ("*.bias", "rssm")
+
+
+_SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+_SCALARS |= st.sampled_from(["1e5", "a${b", "2024-01-01", "1:30", "???", "no"])
+_VALUES = st.recursive(
+    _SCALARS,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.tuples(inner, inner)
+        | st.dictionaries(st.integers() | st.text(), inner, max_size=3)
+    ),
+    max_leaves=8,
+)
+
+
+@given(_VALUES)
+def test_any_argument_is_read_back_as_it_was_saved(value):
+    assert repr(load_yaml(dump_yaml({"value": value}))["value"]) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("agent", "key", "share"),
+    [("dqn", "epsilon.steps", 0.2), ("planet_sac", "exploration.steps", 1)]
+    + [(agent, "adam.decay_steps", 1) for agent in ("dqn", "a3c", "reinforce")],
+)
+def test_schedules_follow_the_steps(agent, key, share):
+    group, name = key.split(".")
+    for words in (["steps=5e6"], []):
+        config, _ = configure(f"agent={agent}", *words)
+        assert config.agent[group][name] == share * config.steps

@@ -1,11 +1,21 @@
 import numpy as np
 import pytest
 import torch
-from helpers import BOTH, DISCRETE, STATE, contents, join, make_episode, rows_of, weights_of
+from helpers import (
+    BOTH,
+    DISCRETE,
+    STATE,
+    contents,
+    fixed_schedules,
+    join,
+    make_episode,
+    rows_of,
+    weights_of,
+)
 
 import worldmodel
 from worldmodel import UserError
-from worldmodel.config.schema import EnvSettings
+from worldmodel.config.schema import DataSettings, EnvSettings
 from worldmodel.data import episodes
 from worldmodel.data.dataset import Dataset
 from worldmodel.data.steps import Spaces
@@ -18,7 +28,9 @@ PENDULUM = Spaces({"state": (3,)}, 1, discrete=False)
 
 
 def read(folder, spaces=None, **settings):
-    dataset = Dataset(folder, EnvSettings(image_size=32, **settings), spaces)
+    dataset = Dataset(
+        DataSettings(episodes=str(folder)), EnvSettings(image_size=32, **settings), spaces
+    )
     return dataset.spaces, join(*dataset)
 
 
@@ -76,7 +88,7 @@ def test_dreamer_episodes(tmp_path, discrete, without):
         ({"state": None}, "state is not a file"),
         ({"state": np.zeros((31, 4))}, r"state has shape \(31, 4\), where \(31, 3\)"),
         ({"action": np.zeros((30, 1))}, r"action has shape \(30, 1\)"),
-        ({"action": np.full((31, 1), 2.0)}, r"outside \[-1, 1\] at step 1"),
+        ({"action": 2.0 * (np.arange(31) > 0)}, r"outside \[-1, 1\] at step 1"),
         (
             {"reward": np.where(np.arange(31) == 5, np.nan, 0)},
             "reward holds NaN or infinity at step 5",
@@ -110,6 +122,7 @@ def test_a_file_past_the_limit_is_refused_unread(folder, monkeypatch):
 @pytest.mark.parametrize("agent", ["planet_sac", "planet_cem", "sac", "dqn"])
 def test_learning_with_no_simulator_resumes_exactly(folder, tmp_path, monkeypatch, agent):
     before, words = contents(folder), [*DEBUG, f"agent={agent}", f"data.episodes={folder}"]
+    words += fixed_schedules(agent)
     with monkeypatch.context() as patch:
         patch.setattr(env, "make_simulator", None)
         whole = worldmodel.train(*words, logdir=tmp_path / "whole")
@@ -167,7 +180,9 @@ def test_the_parts_of_a_state_keep_one_order(tmp_path):
     assert steps["state"].tolist() == [[7, 7, 1, 1, 1]] * 4
     parts = env.make_simulator(EnvSettings(name="dmc:cartpole-swingup")).state_parts
     assert (
-        join(*Dataset(tmp_path, EnvSettings(), spaces, parts))["state"].tolist()
+        join(*Dataset(DataSettings(episodes=str(tmp_path)), EnvSettings(), spaces, parts))[
+            "state"
+        ].tolist()
         == [[1, 1, 1, 7, 7]] * 4
     )
 

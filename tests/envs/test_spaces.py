@@ -42,7 +42,7 @@ def test_observations(name, shapes):
 
 
 def test_a_float_image_keeps_its_brightness_and_refuses_nan():
-    reader = ObservationReader(spaces.Box(0, 1, (20, 20)), 8)
+    reader = ObservationReader(spaces.Box(0, 1, (20, 20)), EnvSettings(image_size=8))
     assert (reader.read(np.full((20, 20), 0.2))["image"] == 51).all()
     with pytest.raises(FloatingPointError):
         reader.read(np.full((20, 20), np.nan))

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from omegaconf import OmegaConf
 
 import worldmodel
 from worldmodel.cli import main
 from worldmodel.config.layers import resolve
 from worldmodel.config.parsing import parse
+from worldmodel.config.yaml_text import dump_yaml
 from worldmodel.experiments.outputs import Table
 from worldmodel.experiments.reports.statistics import interquartile_mean, mean_with_interval
 
@@ -20,7 +20,7 @@ def make_run(folder, returns, *words, late=0):
     """Evaluated every 25,000 steps, at a second for each 1,000."""
     folder.mkdir(parents=True)
     config = resolve(parse(["steps=50000", *words])).model_dump(mode="json")
-    (folder / "config.yaml").write_text(OmegaConf.to_yaml(config))
+    (folder / "config.yaml").write_text(dump_yaml(config))
     rows = [{"env_step": 1000, "time": 1, "train/return": -1}]
     for count, value in enumerate(returns, 1):
         rows.append({"env_step": 25_000 * count + late, "time": 25 * count, "eval/return": value})
@@ -234,3 +234,18 @@ def test_mistakes_are_named(tmp_path, report):
     (tmp_path / "out").touch()
     with pytest.raises(worldmodel.UserError, match="Choose another --out"):
         report()
+
+
+def test_runs_of_different_code_are_pointed_out(tmp_path, report):
+    for seed, version in enumerate(["0.2.0+aaaaaaa", "0.2.0+bbbbbbb"]):
+        make_run(tmp_path / str(seed), [1, 2], f"seed={seed}", f"origin.versions=[{version}]")
+    assert report().notes == [
+        "The runs were made by different versions of the code: "
+        "1 by 0.2.0+aaaaaaa; 1 by 0.2.0+bbbbbbb."
+    ]
+
+
+def test_published_state_scores_are_not_mixed_with_those_from_pixels(tmp_path, report):
+    make_run(tmp_path / "run", [1, 2])
+    rows = report().tables["published"].rows
+    assert [round(row[3]) for row in rows if row[1:3] == ("MR.Q", 50_000)] == [795]

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from helpers import contents, rows_of, wait_until
 
@@ -58,6 +59,8 @@ def test_a_grid_is_a_product_and_the_command_line_pins_an_axis():
         ({"grid": {"seed": 3}}, r"grid\.seed must be a list"),
         ({"grid": {"seed": []}}, r"grid\.seed must be a list"),
         ({"grid": {"seed": [1, 1]}}, "the same run"),
+        ({"grid": {"eval.every": [2e2, 200]}}, "the same run"),
+        ({"grid": {"env.hide": ["velocity", ["velocity"]]}}, "the same run"),
         ({"grid": {"steps": [1, 2]}}, "the same run"),
         ({"grid": {"seeds": [1]}}, "Did you mean 'seed'"),
         ({"grid": {"seed": [0], "other": [{"seed": 1}]}}, "Two axes"),
@@ -119,7 +122,7 @@ def test_the_arguments_that_a_wandb_agent_writes_are_understood():
 )
 def test_cores_and_gpus_are_shared_out(tmp_path, monkeypatch, words, gpus, machines):
     monkeypatch.setattr(launchers, "usable_cores", lambda: 4)
-    monkeypatch.setattr(launchers, "start_training", lambda *_: None)
+    monkeypatch.setattr(launchers, "start_training", lambda *_: psutil.Process())
     options, runs = expand(parse([{"grid.seed": np.arange(9)}]), parse(words.split()), tmp_path)
     going, _ = launchers.Local(runs, options, gpus).poll()
     written = [read_yaml(run.file(".yaml")) for run in going]
@@ -178,6 +181,34 @@ def test_an_interrupted_sweep_saves_its_runs(tmp_path, to_group):
         assert run.folder.saved_steps()[-1] >= latest_step(run.folder.metrics)
 
 
+def test_the_run_of_a_killed_sweep_is_followed(tmp_path, no_media):
+    words = [*TINY, "env=gym:toy_envs:Slow-v0", "grid.seed=[0]", "steps=2000", "eval.every=1e4"]
+    (run,) = expand(parse(words), {}, tmp_path)[1]
+    process = start_sweep(*words, f"logdir={tmp_path}")
+    wait_until(lambda: latest_step(run.folder.metrics) > 0)
+    process.kill()
+    process.communicate()
+    result = worldmodel.sweep(*words, logdir=tmp_path)
+    assert (result.finished, result.failures) == ([run.folder.path], {})
+    assert run.file(".log").read_text().count("Running on") == 1
+
+
+def test_a_sweep_hands_on_a_secret_without_writing_it(tmp_path):
+    words = [*TINY, "env=gym:toy_envs:Locked-v0", "steps=20", f"logdir={tmp_path}"]
+    result = worldmodel.sweep(*words, grid={"env.kwargs.api_key": ["open-sesame"]})
+    assert len(result.finished) == 1
+    assert not [path for path, data in contents(tmp_path).items() if b"sesame" in data]
+
+
+def test_a_sweep_on_a_full_disk_names_the_cause(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(launchers, "write_settings", full)
+    with pytest.raises(worldmodel.RunError, match="No space left"):
+        worldmodel.sweep(*TINY, "grid.seed=[0]", logdir=tmp_path)
+
+
 def test_gpus_are_looked_for_in_the_partition_that_gets_the_jobs(monkeypatch):
     from worldmodel.experiments.sweeps import slurm
 
@@ -209,6 +240,7 @@ def slurm(monkeypatch):
 
 def test_a_slurm_job_outlasts_a_time_out_a_preemption_and_its_sweep(tmp_path, slurm, no_media):
     words = [*TINY, "env=gym:toy_envs:Slow-v0", "steps=4000", "threads=1", "eval.every=4000"]
+    words.append("env.kwargs.api_key=open-sesame")
     own = ["grid.seed=[0]", "sweep.launcher=slurm", "sweep.slurm.minutes=10"]
     (run,) = expand(parse(words + own), {}, tmp_path / "sweep")[1]
     words.append(f"logdir={tmp_path / 'sweep'}")
@@ -239,3 +271,4 @@ def test_a_slurm_job_outlasts_a_time_out_a_preemption_and_its_sweep(tmp_path, sl
     wait_for_restart(2)
     assert run.file(".log").read_text().count("Stopped at step") == 2
     assert rows_of(run.folder.path)[-1]["env_step"] >= 4000
+    assert not [path for path, data in contents(tmp_path).items() if b"sesame" in data]

@@ -1,11 +1,13 @@
 """The real client, offline."""
 
 import json
+import socket
 import subprocess
 import sys
+from itertools import chain
 
 import pytest
-from helpers import rows_of
+from helpers import contents, rows_of, start_training, wait_until
 
 import worldmodel
 from worldmodel.runs.wandb_logger import import_wandb
@@ -54,7 +56,8 @@ def test_a_run_reads_back_whole(wandb, tmp_path):
 
     rows = [record["item"] for record in of_type["history"]]
     scalars = [{k: v for k, v in row.items() if k[0] != "_"} for row in rows if "time" in row]
-    assert scalars == rows_of(tmp_path)
+    assert scalars == [row | {"row": n} for n, row in enumerate(rows_of(tmp_path), 1)]
+    assert not run.get("host")
     media = [row for row in rows if "time" not in row]
     assert [row["env_step"] for row in media] == [200, 400]
     for key in ("eval/video", "prediction/image", "prediction/state"):
@@ -120,3 +123,25 @@ def test_a_resumed_run_is_the_same_run_in_a_segment_of_its_own(wandb, tmp_path):
     ]
     logged = sorted((item["time"], item["env_step"]) for item in items if "time" in item)
     assert logged == [(row["time"], row["env_step"]) for row in rows_of(tmp_path)]
+
+
+@pytest.mark.parametrize("checkpoint_every", [50, 10**6], ids=["W&B behind", "W&B ahead"])
+def test_after_a_kill_every_row_arrives_once(wandb, tmp_path, checkpoint_every):
+    words = ["preset=debug", "agent=reinforce", "env=gym:toy_envs:Slow-v0", "wandb.project=tests"]
+    words += ["env.kwargs.api_key=open-sesame", "log.every=1", "eval.every=1e6", "steps=900"]
+    words += [f"checkpoint.every={checkpoint_every}", f"logdir={tmp_path}"]
+    process = start_training(*words)
+    wait_until(lambda: len(rows_of(tmp_path)) > 600)
+    process.kill()
+    process.communicate()
+    worldmodel.train(*words)
+    segments = [records_in(file) for file in tmp_path.glob("wandb/offline-run-*/*.wandb")]
+    held = [
+        [r["history"]["item"].get("row") for r in s if r["type"] == "history"] for s in segments
+    ]
+    assert all(held) and sorted(filter(None, chain(*held))) == list(
+        range(1, len(rows_of(tmp_path)) + 1)
+    )
+    for private in (b"sesame", socket.gethostname().encode()):
+        found = [path for path, data in contents(tmp_path).items() if private in data]
+        assert len(private) < 6 or not found  # a short host name could be there by chance

@@ -121,7 +121,7 @@ def test_code_that_waits_for_the_gpu_says_so_and_runs_eagerly(capsys):
     assert not function.graphs
 
 
-@pytest.mark.skipif(not IS_STAND_IN, reason="a failed capture would spoil later tests")
+@pytest.mark.skipif(not IS_STAND_IN, reason="needs the stand-in: it would spoil a GPU")
 def test_a_failed_capture_names_its_cause():
     function = graphed(lambda x: torch.cuda.synchronize())
     with pytest.raises(worldmodel.RunError, match=r"not permitted.*cuda_graphs=false"):

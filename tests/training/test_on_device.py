@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import AGENTS, relative_error, rows_of, weights_of
+from helpers import AGENTS, fixed_schedules, relative_error, rows_of, weights_of
 
 import worldmodel
 
@@ -22,8 +22,7 @@ def progress(folder):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_graphs_and_resuming_give_what_one_eager_run_gives(tmp_path, capsys, agent):
     words = [*RUN, f"agent={agent}", "precision=fp32", "eval.every=1000"]
-    if agent != "sac":  # a rate that was frozen into a graph would then show
-        words.append("agent.adam.decay_steps=300")
+    words += fixed_schedules(agent)  # a rate that was frozen into a graph would show
     worldmodel.train(*words, cuda_graphs=False, logdir=tmp_path / "eager")
     for steps in (200, 300):
         worldmodel.train(*words, steps=steps, logdir=tmp_path / "graphs")

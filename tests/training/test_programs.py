@@ -131,9 +131,13 @@ def test_ctrl_c_while_compiling_is_no_reason_to_go_on_eagerly(tmp_path, monkeypa
 @needs_compiler
 def test_a_compiled_run_resumes_exactly_from_the_cache(tmp_path, monkeypatch, capsys):
     words = ["preset=debug", "agent=a3c", "env=gym:CartPole-v1", "device=cpu", "compile=true"]
+    words.append("agent.adam.decay_steps=400")
     whole = worldmodel.train(*words, logdir=tmp_path / "whole")
     assert "Compiling" in capsys.readouterr().err
-    monkeypatch.setattr(programs, "_build_library", None)
+    libraries = {path: path.read_bytes() for path in programs.cache_folder().glob("*.pt2")}
+    for path, data in libraries.items():
+        path.write_bytes(data[:-99])  # as a full disk or a crash might leave it
+    monkeypatch.setattr(programs, "_build_library", lambda *a: a[-1].write_bytes(libraries[a[-1]]))
     for steps in (200, 400):
         worldmodel.train(*words, steps=steps, logdir=tmp_path / "cut")
     assert "failed" not in capsys.readouterr().err

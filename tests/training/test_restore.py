@@ -2,7 +2,7 @@ import json
 
 import pytest
 import torch
-from helpers import STATE, make_agent, mixed_batch, weights_of
+from helpers import STATE, fixed_schedules, make_agent, mixed_batch, weights_of
 
 import worldmodel
 from worldmodel import UserError
@@ -129,6 +129,7 @@ def test_frozen_parts_stay_bit_identical_across_a_resume(tmp_path, agent, frozen
     words = [*DEBUG, f"agent={agent}", "env=gym:Pendulum-v1"]
     before = weights_of(worldmodel.train(*words, logdir=tmp_path / "a").logdir)
     words += [f"init.checkpoint={tmp_path / 'a'}", f"init.freeze=[{frozen}]", "env.kwargs.g=30"]
+    words += fixed_schedules(agent)
     worldmodel.train(*words, logdir=tmp_path / "whole", steps=240)
     worldmodel.train(*words, logdir=tmp_path / "cut")
     (tmp_path / "a").rename(tmp_path / "gone")  # so `init` cannot be applied again
@@ -199,7 +200,7 @@ def test_inspect(source, capsys):
             main(["inspect", str(source), *options])
     first, *text = capsys.readouterr().out.splitlines()
     facts = json.loads(first)
-    assert (facts["env_step"], facts["format"], facts["agent"]) == (160, 1, "planet_sac")
+    assert (facts["env_step"], facts["format"], facts["agent"]) == (160, 2, "planet_sac")
     assert facts["components"]["rssm"]["rssm.recurrent_gates.weight"] == [33, 11]
     assert "checkpoints/160, return 60.0" in text
     assert ["rssm.recurrent_gates.weight", "[33,", "11]"] in [line.split() for line in text]

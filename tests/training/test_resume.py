@@ -1,7 +1,10 @@
 import os
+import pty
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -122,7 +125,7 @@ def test_the_same_command_finds_its_run_with_no_logdir(tmp_path, monkeypatch, fi
 
 def test_running_a_finished_run_again_changes_nothing(copy, capsys):
     before = contents(copy)
-    result = worldmodel.train(*DQN, "agent.discount=0.5", logdir=copy)
+    result = worldmodel.train(*DQN, "log.every=7", logdir=copy)
     assert result.evaluation.mean_return == rows_of(copy)[-1]["eval/return"]
     assert "This run is finished" in capsys.readouterr().err
     assert contents(copy) == before
@@ -159,7 +162,29 @@ def test_a_checkpoint_does_not_grow_with_a_long_episode(tmp_path):
 def test_more_steps_give_the_longer_run(copy, tmp_path, capsys):
     worldmodel.train(logdir=copy, steps=600)
     assert "Resuming from step 400\n  steps: 400 -> 600\n" in capsys.readouterr().err
-    assert_same_run(copy, worldmodel.train(*DQN, steps=600, logdir=tmp_path / "whole").logdir)
+    horizon = {"agent.adam.decay_steps": 400, "agent.epsilon.steps": 80}  # that of the first steps
+    whole = worldmodel.train(*DQN, horizon, steps=600, logdir=tmp_path / "whole")
+    assert_same_run(copy, whole.logdir)
+
+
+def test_a_setting_that_is_no_longer_given_is_named(tmp_path, capsys):
+    worldmodel.train(*DQN, "agent.discount=0.5", steps=20, logdir=tmp_path)
+    worldmodel.train(*DQN, steps=20, logdir=tmp_path)
+    assert "though not given now: agent.discount=0.5\n" in capsys.readouterr().err
+
+
+def test_fine_tuning_from_a_source_that_has_moved_on_is_another_run(copy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    words = [*DQN, f"init.checkpoint={copy}", "steps=20"]
+    first = worldmodel.train(*words).logdir
+    worldmodel.train(logdir=copy, steps=420)
+    second = worldmodel.train(*words).logdir
+    assert first != second == worldmodel.train(*words).logdir
+    assert len(worldmodel.report("runs", out="report").tables["scores"].rows) == 2
+    with pytest.raises(UserError, match=r"weights in init\.checkpoint=400-\w+, not 420-"):
+        worldmodel.train(*words, logdir=first)
+    shutil.rmtree(copy)
+    assert worldmodel.train(*words).logdir == second
 
 
 def test_a_new_learning_rate_is_applied_and_listed(copy, finished, capsys):
@@ -193,6 +218,8 @@ def test_a_new_batch_size_is_applied(tmp_path):
         ("agent.layers=[9]", r"agent.layers=\[16\], not \[9\]"),
         ("agent.activation=relu", "agent.activation=silu, not relu"),
         ("seed=1", "seed=0, not 1"),
+        ("agent.discount=0.1", "agent.discount=0.99, not 0.1. It is finished"),
+        ("steps=200", "steps=400, not 200. It is finished"),
     ],
 )
 def test_another_experiment_is_refused_by_name(copy, change, message):
@@ -206,7 +233,7 @@ def test_two_processes_cannot_share_a_folder(copy):
     with RunFolder(copy).lock():
         other = start_training(*DQN, f"logdir={copy}")
         output, _ = other.communicate()
-    assert (other.returncode, "Another process is training" in output) == (2, True)
+    assert (other.returncode, f"delete {copy}/.lock" in output) == (2, True)
 
 
 def flip_a_bit(path):
@@ -243,6 +270,24 @@ def test_a_lost_episode_file_costs_only_its_episodes(copy, capsys):
     os.truncate(lost, 100)
     assert worldmodel.train(*DQN, steps=450, logdir=copy).env_step == 450
     assert lost.name in capsys.readouterr().err
+
+
+def test_lost_files_cost_no_intact_ones(tmp_path):
+    words = [*DQN, "env=gym:Pendulum-v1", "agent.replay.steps_per_update=500", "eval.every=1e6"]
+    worldmodel.train(*words, steps=1200, logdir=tmp_path)
+    *intact, one, two = sorted(tmp_path.glob("episodes/*"))
+    one.unlink()
+    two.unlink()
+    worldmodel.train(*words, steps=2000, logdir=tmp_path)
+    assert [path.exists() for path in intact] == [True] * 4
+
+
+def test_episodes_that_end_within_a_decision_all_fit_in_replay(tmp_path):
+    words = ["env.action_repeat=8", "agent.replay.steps_per_update=500", "eval.every=1e6"]
+    worldmodel.train(*DQN, *words, steps=3000, logdir=tmp_path)
+    files = [np.load(path) for path in tmp_path.glob("episodes/*")]
+    episodes = sum("train/return" in row for row in rows_of(tmp_path))
+    assert sum(file["is_first"].sum() for file in files) == episodes
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, finished):
@@ -301,7 +346,8 @@ def test_an_unknown_environment_is_never_replayed_and_its_episode_times_out(
     taken, step = [], Counter.step
     monkeypatch.setattr(Counter, "step", lambda *arguments: taken.append(1) or step(*arguments))
     worldmodel.train(*words, logdir=tmp_path)
-    assert len(taken) == (30 - 14) + 10  # the rest of the run, and its evaluation
+    probe = 2 * 4 + 9
+    assert len(taken) == probe + (30 - 14) + 10  # then the rest of the run, and its evaluation
     if agent == "dqn":
         files = [np.load(path) for path in sorted(tmp_path.glob("episodes/*"))]
         ends = np.concatenate([file["state"][file["is_last"], 0] for file in files])
@@ -324,17 +370,29 @@ def test_a_signal_stops_even_a_stuck_simulator_and_saves(tmp_path, monkeypatch):
     assert worldmodel.inspect(tmp_path / "run")["env_step"] == 41
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGKILL])
 def test_a_real_process_goes_on_after_a_signal(tmp_path, number):
     words = [*DQN, "steps=3000", "eval.every=1000", "checkpoint.every=500"]
     process = start_training(*words, f"logdir={tmp_path / 'cut'}")
     wait_until(lambda: len(rows_of(tmp_path / "cut")) > 40)
     process.send_signal(number)
     process.communicate(timeout=30)
-    assert process.returncode == (143 if number == signal.SIGTERM else -9)
+    assert process.returncode == (-9 if number == signal.SIGKILL else 128 + number)
     for name in ("cut", "whole"):
         worldmodel.train(*words, logdir=tmp_path / name)
     assert_same_run(tmp_path / "cut", tmp_path / "whole")
+
+
+def test_closing_the_terminal_saves(tmp_path):
+    ours, theirs = pty.openpty()
+    words = [*DQN, "steps=1e7", "eval.every=1e7", "checkpoint.every=1e7", f"logdir={tmp_path}"]
+    command = [sys.executable, "-m", "worldmodel", "train", *words]
+    process = subprocess.Popen(command, preexec_fn=lambda: os.login_tty(theirs))
+    wait_until(lambda: len(rows_of(tmp_path)) > 5)
+    os.close(ours)
+    os.close(theirs)
+    process.wait(30)
+    assert worldmodel.inspect(tmp_path)["env_step"] >= rows_of(tmp_path)[-1]["env_step"] > 0
 
 
 def test_episode_files_of_a_lost_future_are_deleted(copy):

@@ -192,7 +192,7 @@ def test_code_that_a_checkpoint_names_is_imported_only_on_request(tmp_path):
 def test_what_cannot_be_evaluated_is_named(trained, tmp_path):
     whole = (trained.files["checkpoint"] / "weights.safetensors").read_bytes()
     (tmp_path / "cut").write_bytes(whole[:-10])
-    save_file({}, tmp_path / "newer", {"format": json.dumps(2)})
+    save_file({}, tmp_path / "newer", {"format": json.dumps(3)})
     cases = [
         ([tmp_path / "missing"], "does not exist"),
         ([tmp_path], "holds no checkpoint"),

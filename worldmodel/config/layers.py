@@ -1,10 +1,12 @@
 """Layering: defaults, agent, environment, preset, then whatever the user set.
 
 A shipped layer is a list of rules. A rule's `set` applies when all of its `when` match the run.
+A value such as `1/5 of steps` is that share of the run's `steps`.
 """
 
 import os
 from fnmatch import fnmatchcase
+from fractions import Fraction
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -15,6 +17,7 @@ from worldmodel.config.parsing import Flat, flatten, nest, read_yaml
 from worldmodel.config.schema import NO_SIMULATOR, Config, validate
 from worldmodel.errors import UserError, unknown
 
+_OF_STEPS = " of steps"
 _CONFIGS = Path(str(resources.files("worldmodel.configs")))
 
 
@@ -43,6 +46,8 @@ def resolve(user: Flat, images: bool = False) -> Config:
     for rule in rules:
         if all(_matches(facts[fact], wanted) for fact, wanted in rule.get("when", {}).items()):
             flat |= flatten(rule["set"])
+    steps = chosen.steps if "steps" in user else flat.get("steps", chosen.steps)
+    flat = {key: _in_steps(value, steps) for key, value in flat.items()}
     return validate(Config, nest(flat | user | {"preset": preset}))
 
 
@@ -62,15 +67,6 @@ def check_agent(user: Flat) -> None:
             errors.append(error)
     if len(set(map(str, errors))) == 1:  # or else only the run can tell which is the mistake
         raise errors[0]
-
-
-def require_named(settings: Flat, user: Flat, *kinds: str) -> None:
-    """A saved run may come from anyone, so what it names is imported only on the user's word."""
-    for kind in kinds:
-        name = str(settings.get(f"{kind}.name", ""))
-        imports = name.count(":") > (kind == "env")
-        if imports and f"{kind}.name" not in user:
-            raise UserError(f"This run imports its own code. If you trust it, add {kind}={name}")
 
 
 def agent_class_path(name: Any) -> str:
@@ -93,6 +89,12 @@ def shipped_sweep(name: str | os.PathLike[str]) -> Path:
     if path.name not in files:
         raise unknown("sweep", path.name, files)
     return files[path.name]
+
+
+def _in_steps(value: Any, steps: int) -> Any:
+    if isinstance(value, str) and value.endswith(_OF_STEPS):
+        return max(1, round(Fraction(value.removesuffix(_OF_STEPS)) * steps))
+    return value
 
 
 def _matches(fact: object, wanted: object) -> bool:

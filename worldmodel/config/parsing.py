@@ -1,23 +1,18 @@
 """Files, `key=value` words and keyword arguments, read into one flat {dotted key: value} form."""
 
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeGuard
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
-from worldmodel.config.schema import CONFIG_FORMAT
-from worldmodel.errors import UserError, check_format
+from worldmodel.config.formats import upgrade
+from worldmodel.config.yaml_text import load_yaml
+from worldmodel.errors import UserError
 
 Flat = dict[str, Any]
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 MAX_FILE_BYTES = 2**20
-_BASE_60 = re.compile(r"\d+(:\d\d?)+")
 _SHORTHAND = {"agent": "agent.name", "env": "env.name"}
 # Names that may look like numbers: logdir=007 must not become 7.
 _TEXT_KEYS = {
@@ -30,16 +25,36 @@ _TEXT_KEYS = {
 }
 
 
-def parse(sources: Iterable[Source]) -> Flat:
-    """Merge the user's settings. Files come first, so that words and mappings override them."""
+def parse(sources: Iterable[Source], named: Iterable[str] = ()) -> Flat:
+    """Merge the user's settings. Files come first, so that words and mappings override them.
+
+    `named` lists further keys that the user has set, elsewhere.
+    """
     from_files: Flat = {}
     direct: Flat = {}
+    own = set(named)
     for source in sources:
         if is_file_name(source):
-            from_files |= read_settings(Path(source))
+            from_files |= (values := read_settings(path := Path(source)))
+            if "format" in values or is_runs_config(path):  # a run wrote it, and not the user
+                if foreign := [key for key in values if is_under(key, ["sweep", "grid"])]:
+                    raise UserError(f"{path} is a run's file, which cannot set {foreign[0]}.")
+                own -= values.keys() - set(named)
+            else:
+                own |= values.keys()
         else:
             direct |= flatten(source) if isinstance(source, Mapping) else _parse_word(str(source))
+    require_named(from_files, {*own, *direct}, "agent", "env")
     return from_files | direct
+
+
+def require_named(settings: Flat, user: Container[str], *kinds: str) -> None:
+    """A saved run may come from anyone, so what it names is imported only on the user's word."""
+    for kind in kinds:
+        name = str(settings.get(f"{kind}.name", ""))
+        imports = name.count(":") > (kind == "env")
+        if imports and f"{kind}.name" not in user:
+            raise UserError(f"This run imports its own code. If you trust it, add {kind}={name}")
 
 
 def is_file_name(source: Source) -> TypeGuard[str | os.PathLike[str]]:
@@ -49,19 +64,16 @@ def is_file_name(source: Source) -> TypeGuard[str | os.PathLike[str]]:
 
 
 def read_yaml(path: Path) -> Any:
-    """Read YAML in which 1e5 is a number, a duplicate key an error and ${...} plain text."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"{path} is over 1 MiB, which is too large for a settings file.")
-        if re.search(r"\d:\d", text := path.read_text(encoding="utf-8")):
-            _refuse_base_60(text, path)
-        return OmegaConf.to_container(OmegaConf.load(path))
+        return load_yaml(path.read_text(encoding="utf-8"))
     except FileNotFoundError:
         raise UserError(f"'{path}' is neither a settings file nor a key=value pair.") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise UserError(f"Cannot read {path}: {error}") from None
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path}: {error}.") from None
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Flat:
@@ -74,7 +86,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Flat:
         if isinstance(value, Mapping) and not key.startswith("env.kwargs."):
             entries = flatten(value, f"{key}.")
         else:
-            entries = {_SHORTHAND.get(key, key): _plain(value)}
+            entries = {_SHORTHAND.get(key, key): _plain(value, key.startswith("env.kwargs."))}
         if repeated := entries.keys() & flat.keys():
             raise UserError(f"'{min(repeated)}' is set twice. Keep one.")
         flat |= entries
@@ -101,13 +113,12 @@ def nest(flat: Flat) -> dict[str, Any]:
 
 
 def read_settings(path: Path) -> Flat:
-    values = read_yaml(path)
+    values = read_yaml(path) or {}
     if not isinstance(values, dict) or any("=" in str(key) for key in values):
         raise UserError(f"{path} must hold `key: value` lines.")
-    if isinstance(values.get("format"), int):
-        check_format(values["format"], CONFIG_FORMAT, path)
     # A run is where it lies now, which after a copy or a move is not where it was written.
-    return flatten(values | ({"logdir": path.parent} if is_runs_config(path) else {}))
+    moved = {"logdir": path.parent} if is_runs_config(path) else {}
+    return upgrade(flatten(values | moved), path)
 
 
 def is_runs_config(path: Path) -> bool:
@@ -115,22 +126,16 @@ def is_runs_config(path: Path) -> bool:
     return path.name == "config.yaml" and path.is_file() and any(weights)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, keep_tuples: bool) -> Any:
     """What a Python caller may give, as YAML would have given it."""
+    if isinstance(value, Mapping):
+        return {_plain(key, True): _plain(item, keep_tuples) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        kind = tuple if keep_tuples and isinstance(value, tuple) else list
+        return kind(_plain(item, keep_tuples) for item in value)
     if hasattr(value, "tolist"):  # from NumPy or torch
         return value.tolist()
     return str(value) if isinstance(value, Path) else value
-
-
-def _refuse_base_60(text: str, source: object) -> None:
-    for token in yaml.scan(text):
-        if isinstance(token, yaml.ScalarToken) and token.plain and _BASE_60.fullmatch(token.value):
-            raise UserError(
-                f"YAML would read {token.value} in {source} as a number in base 60. "
-                "Write a plain number, or put it in quotes."
-            )
 
 
 def _parse_word(word: str) -> Flat:
@@ -143,8 +148,6 @@ def _parse_word(word: str) -> Flat:
         inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
         return {key: [part.strip(" '\"") for part in inner.split(",") if part.strip()]}
     try:
-        _refuse_base_60(text, f"'{word}'")
-        parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
-    except (yaml.YAMLError, OmegaConfBaseException):
-        raise UserError(f"Cannot read the value in '{word}'. Write lists as [a,b].") from None
-    return flatten({key: parsed["value"]})
+        return flatten({key: load_yaml(text)})
+    except ValueError as error:
+        raise UserError(f"Cannot read the value of {key}: {error}. Write lists as [a,b].") from None

@@ -1,6 +1,5 @@
 """The settings of a run. Each agent declares its own, under `agent.*`."""
 
-import json
 import re
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
@@ -16,11 +15,14 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from yaml import YAMLError
 
+from worldmodel.config.secrets import redact
+from worldmodel.config.yaml_text import dump_yaml
 from worldmodel.errors import UserError, unknown
 from worldmodel.settings import Settings
 
-CONFIG_FORMAT = 1
+CONFIG_FORMAT = 2
 NO_SIMULATOR = "none"  # as `env`
 # These describe the machine that trains, not the run.
 MACHINE_KEYS = ("device", "threads", "logdir")
@@ -40,18 +42,24 @@ class EnvSettings(Settings):
     """`state`, `pixels` or `both`"""
     hide: Names = ()
     """Parts of a dm_control state to leave out, such as `[velocity]`"""
+    state_parts: Names = ()
+    """The order in which a state's named parts are joined. Unset: the environment's own"""
     action_repeat: PositiveInt = 1
     """Simulator steps in a decision"""
     time_limit: PositiveInt | None = None
     """Steps in an episode"""
     image_size: Annotated[int, Field(ge=8, le=1024)] = 64
     """8 to 1,024"""
+    scale_images: bool = True
+    """Whether an image's declared range is stretched to 0 to 255, and its values checked by it"""
     render: Literal["fast", "standard"] = "fast"
     """Or `standard`"""
     camera: NonNegativeInt | str | None = None
     """A MuJoCo camera's name or index"""
     count: Annotated[int, Field(ge=1, le=4096)] = 1
     """Copies, up to 4,096"""
+    independent: bool | None = None
+    """Whether copies leave each other alone. Unset: [probed](environments.md#one-simulator)"""
     workers: NonNegativeInt | None = None
     """Extra processes. Unset: as many as pay"""
     steps_past_termination: NonNegativeInt = 0
@@ -63,8 +71,8 @@ class EnvSettings(Settings):
     @classmethod
     def _can_be_saved(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
         try:
-            json.dumps(kwargs)
-        except TypeError:
+            dump_yaml(kwargs)
+        except YAMLError:
             raise ValueError("env.kwargs must be plain values, to be saved") from None
         return kwargs
 
@@ -103,6 +111,10 @@ class DataSettings(Settings):
     """A folder of episode files to learn from"""
     collect: bool = True
     """Whether to collect steps as well"""
+    layout: Literal["auto", "steps"] = "auto"
+    """How [rows are aligned](formats.md#reading-episode-files) in the files"""
+    check: bool = True
+    """Whether to refuse files from a run of another task, or with unknown end-of-episode flags"""
 
 
 class LogSettings(Settings):
@@ -117,6 +129,15 @@ class WandbSettings(Settings):
     group: str | None = None
     mode: Literal["online", "offline", "disabled"] | None = None
     """`online`, `offline` or `disabled`. Unset: as W&B is configured"""
+
+
+class Origin(Settings):
+    """Facts that a run records about itself. Any that the user gives are replaced."""
+
+    versions: tuple[str, ...] = ()  # of the code, in the order that they trained it
+    init: str | None = None  # identifies the weights that `init.checkpoint` held
+    data: str | None = None  # identifies the files that `data.episodes` held
+    changes: tuple[tuple[str, str, str], ...] = ()  # made on resuming: key, old and new value
 
 
 class Config(Settings):
@@ -146,6 +167,13 @@ class Config(Settings):
     wandb: WandbSettings = WandbSettings()
     init: InitSettings = InitSettings()
     data: DataSettings = DataSettings()
+    origin: Origin = Origin()
+
+    def stored(self) -> dict[str, Any]:
+        """As files and W&B hold it: plain values, with no secrets."""
+        values = self.model_dump(mode="json")
+        values["env"]["kwargs"] = self.env.kwargs  # JSON has no infinity, and only text keys
+        return redact(values)
 
     @model_validator(mode="after")
     def _has_what_it_needs(self) -> Self:
@@ -188,7 +216,7 @@ def validate[S: Settings](schema: type[S], values: dict[str, Any], prefix: str =
     if not problem["loc"]:  # a rule across several settings
         raise UserError(f"{reason}.")
     key = next((name for name in keys if key.startswith(f"{name}.")), key)
-    raise UserError(f"Invalid {key}={problem['input']!r}: {reason}.")
+    raise UserError(f"Invalid {key}={redact({key: problem['input']})[key]!r}: {reason}.")
 
 
 def _keys(schema: type[BaseModel], prefix: str) -> list[str]:

@@ -29,9 +29,10 @@ class EpisodeFolder:
         # By lane, the number and length of each file that replay still draws on.
         self._files: dict[int, deque[tuple[int, int]]] = defaultdict(deque)
         self._steps: dict[int, int] = defaultdict(int)  # in those files, or waiting
+        self._lost: set[int] = set()  # files that could not be read, and so take no room
 
     def add(self, lane: int, episode: Steps, needed: int) -> None:
-        """Keep an episode. Replay holds only the lane's newest `needed` steps."""
+        """Keep an episode. Replay has room for the lane's newest `needed` steps."""
         length = len(episode["reward"])
         if length >= _SHORT_EPISODE:
             self._write(lane)
@@ -41,8 +42,8 @@ class EpisodeFolder:
         if length >= _SHORT_EPISODE or self._waiting_steps[lane] >= _STEPS_PER_SHARED_FILE:
             self._write(lane)
         files = self._files[lane]
-        while files and self._steps[lane] - files[0][1] >= needed:
-            self._steps[lane] -= files.popleft()[1]
+        while files and self._steps[lane] - self._size(*files[0]) >= needed:
+            self._steps[lane] -= self._size(*files.popleft())
 
     def read(self) -> Iterator[tuple[int, Steps]]:
         """Each lane's steps, oldest first. A lost file costs its episodes, and not the run."""
@@ -53,6 +54,8 @@ class EpisodeFolder:
                     yield lane, read_own_steps(self._file(number, length), self._spaces)
                 except UserError as error:
                     faults.append(error)
+                    self._steps[lane] -= self._size(number, length)
+                    self._lost.add(number)
         if faults:
             say(f"Replay goes on without {len(faults):,} of its files. The first: {faults[0]}")
 
@@ -72,7 +75,7 @@ class EpisodeFolder:
             self._steps[lane] += length
 
     def rewind(self) -> None:
-        """Delete the files of a future that was not saved."""
+        """Delete the episodes that are newer than the checkpoint."""
         self._on_disk = deque(sorted(self.path.glob(f"{'[0-9]' * 8}-*.npz")))
         while self._on_disk and _number(self._on_disk[-1]) >= self._written:
             self._on_disk.pop().unlink()
@@ -91,6 +94,9 @@ class EpisodeFolder:
             self._written += 1
             waiting.clear()
             self._waiting_steps[lane] = 0
+
+    def _size(self, number: int, length: int) -> int:
+        return 0 if number in self._lost else length
 
     def _file(self, number: int, length: int) -> Path:
         return self.path / f"{number:08d}-{length}.npz"

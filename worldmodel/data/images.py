@@ -25,3 +25,10 @@ def resize(image: np.ndarray, size: int) -> np.ndarray:
         Image.fromarray(plane).resize((size, size), Image.Resampling.BOX) for plane in planes
     )
     return np.dstack([np.asarray(plane) for plane in resized])
+
+
+def stretch(image: np.ndarray, high: float, size: int) -> np.ndarray:
+    """Whole numbers up to `high`, as bytes of that size. No marked cell is rounded away."""
+    planes = np.moveaxis(image.astype(np.float32) * np.float32(255 / high), -1, 0)
+    means = np.dstack([resize(plane[..., None], size) for plane in planes])
+    return np.maximum(means.round(), means > 0).clip(0, 255).astype(np.uint8)

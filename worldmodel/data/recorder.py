@@ -46,7 +46,7 @@ class Recorder:
         chunks = self.close(batch["is_last"])
         if self._max_return is None:
             for lane in (self._open.lengths - self._stored >= CHUNK).nonzero()[0].tolist():
-                chunks.append(self._open.steps(lane, self._stored[lane]))
+                chunks.append(self._open.steps(lane, int(self._stored[lane])))
                 self._replay.append(lane, chunks[-1])
                 self._stored[lane] = self._open.lengths[lane]
         return chunks
@@ -88,7 +88,7 @@ class Recorder:
     def _save(self, lane: int, steps: Steps) -> None:
         self._stored[lane] = 0
         if self._folder is not None:
-            self._folder.add(lane, steps, needed=self._replay.size(lane))
+            self._folder.add(lane, steps, needed=self._replay.capacities[lane])
 
     def _retract(self, lane: int) -> None:
         if stored := int(self._stored[lane]):

@@ -22,7 +22,7 @@ class Replay:
     def __init__(self, spaces: Spaces, capacities: Sequence[int], storage: Storage) -> None:
         self.device = device = storage.device
         lanes = len(capacities)
-        self._capacities = list(capacities)
+        self.capacities = list(capacities)
         self._layout = torch.tensor([[0, *accumulate(capacities[:-1])], capacities], device=device)
         self._fields = {}
         for key, blank in spaces.blank_step().items():
@@ -44,12 +44,12 @@ class Replay:
         """Add consecutive steps, overwriting the lane's oldest once it is full."""
         count = len(steps["reward"])
         end = self._end[lane] + count
-        kept = min(count, self._capacities[lane])
+        kept = min(count, self.capacities[lane])
         rows = self._rows(lane, torch.arange(end - kept, end, device=self.device))
         newest = {key: torch.from_numpy(steps[key][-kept:]) for key in self._fields}
         for key, values in upload(newest, self.device).items():
             self._fields[key][rows] = values
-        self._set_bounds(lane, max(self._oldest[lane], end - self._capacities[lane]), end)
+        self._set_bounds(lane, max(self._oldest[lane], end - self.capacities[lane]), end)
 
     def retract(self, lane: int, count: int) -> None:
         """Forget the lane's newest steps."""

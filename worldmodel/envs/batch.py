@@ -26,6 +26,8 @@ class EnvBatch:
         seeds = [Seeds(seed, TRAINING_STREAM, copy, count) for copy in range(count)]
         first = Env(settings, seeds[0])
         self.spaces, self.simulator = first.spaces, first.simulator
+        may_end_early = self.simulator.may_terminate or settings.time_limit or settings.kwargs
+        self.min_steps_per_decision = 1 if may_end_early else settings.action_repeat
         self._action_type = self.spaces.blank_action().dtype
         self.workers = _count_workers(first)
         first.restart(seeds[0])

@@ -9,7 +9,7 @@ import numpy as np
 
 from worldmodel.config.schema import EnvSettings
 from worldmodel.envs import gl
-from worldmodel.envs.simulator import Outcome, to_bounds
+from worldmodel.envs.simulator import Outcome, in_order, to_bounds
 from worldmodel.errors import UserError, unknown
 
 # It sets an array's shape, which NumPy has deprecated.
@@ -58,10 +58,12 @@ class DmControl:
         parts = list(self._env.observation_spec())
         if strangers := set(settings.hide) - set(parts):
             raise unknown("observation in env.hide", min(strangers), parts)
-        self.state_parts = [part for part in parts if part not in settings.hide]
+        shown = [part for part in parts if part not in settings.hide]
+        self.state_parts = in_order(shown, settings.state_parts)
         if not self.state_parts:
             raise UserError("env.hide leaves nothing to observe.")
-        self.notes = [f"state: {', '.join(self.state_parts)}"]
+        self.notes = {"state": [f"state: {', '.join(self.state_parts)}"]}
+        self.may_terminate = name.startswith("lqr")
         self.seconds_per_step = self._env.control_timestep()
         camera = 0 if settings.camera is None and physics.model.ncam else settings.camera
         self._camera = Camera(

@@ -1,6 +1,7 @@
 """One environment as agents see it: action repeat, time limit, termination and resets."""
 
 import traceback
+from contextlib import ExitStack
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -8,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worldmodel.config.schema import EnvSettings
+from worldmodel.config.secrets import require_secrets, scrub
 from worldmodel.data.steps import Spaces, Steps
-from worldmodel.envs.simulator import Outcome, Simulator
+from worldmodel.envs.simulator import ImageRangeError, Outcome, Simulator
 from worldmodel.errors import RunError, UserError
 
 # So that evaluating a task that never ends does not hang. `env.time_limit` replaces it.
@@ -63,6 +65,7 @@ class Report:
 
 
 def make_simulator(settings: EnvSettings) -> Simulator:
+    require_secrets({"env.kwargs": settings.kwargs})
     family, _, name = settings.name.partition(":")
     if family == "dmc":
         from worldmodel.envs.dmc import DmControl
@@ -92,21 +95,35 @@ class Env:
     If the simulator fails, the next episode starts at once, so the broken one has no last step.
     """
 
-    def __init__(self, settings: EnvSettings, seeds: Seeds) -> None:
-        self.settings = settings
+    def __init__(
+        self, settings: EnvSettings, seeds: Seeds, simulator: Simulator | None = None
+    ) -> None:
+        """With another's `simulator`, the two take turns between episodes."""
+        self.settings, self._owns_simulator = settings, simulator is None
         self._failures = 0
         self.restart(seeds)
-        try:
-            self.simulator = simulator = make_simulator(settings)
-            simulator.reset(0)
-            # This also draws a frame, so that a rendering fault shows before anything is written.
-            shapes = {key: value.shape for key, value in self._observe(Report()).items()}
-        except UserError:
-            raise
-        except Exception as error:  # the user's own code or arguments may raise anything
-            raise UserError(f"Cannot start {settings.name}: {_describe(error)}") from error
+        with ExitStack() as on_failure:
+            try:
+                self.simulator = simulator = simulator or make_simulator(settings)
+                on_failure.callback(self.close)
+                simulator.reset(0)
+                # This draws a frame too, so that a rendering fault shows at once.
+                shapes = {key: value.shape for key, value in self._observe(Report()).items()}
+            except UserError:
+                raise
+            except Exception as error:  # the user's own code or arguments may raise anything
+                raise UserError(f"Cannot start {settings.name}: {self._describe(error)}") from error
+            on_failure.pop_all()
         self.spaces = Spaces(shapes, simulator.action_size, simulator.discrete)
         self._blank = self.spaces.blank_step()
+
+    @property
+    def notes(self) -> list[str]:
+        """What the agent sees, and how it acts."""
+        notes = {"image": ["image: a rendered frame"]} | self.simulator.notes
+        return [
+            note for key in (*self.spaces.observations, "action") for note in notes.get(key, ())
+        ]
 
     def restart(self, seeds: Seeds, episode: int = 0) -> None:
         """Make the next step the first of that episode."""
@@ -130,13 +147,16 @@ class Env:
             try:
                 step = self._reset(report) if self._ended else self._advance(action, report)
                 break
+            except ImageRangeError:
+                raise
             except Exception as error:
                 self._fail(error, report)
         report.simulation_seconds = perf_counter() - start - report.rendering_seconds
         return step, report
 
     def close(self) -> None:
-        self.simulator.close()
+        if self._owns_simulator:
+            self.simulator.close()
 
     def _reset(self, report: Report) -> Steps:
         report.started = self._next_episode
@@ -211,7 +231,7 @@ class Env:
         return {"image": observation["image"]} if wanted == "pixels" else observation
 
     def _fail(self, error: Exception, report: Report) -> None:
-        report.failure = _describe(error)
+        report.failure = self._describe(error)
         self._ended = True
         self._failures += 1
         if self._failures >= MAX_FAILURES_IN_A_ROW:
@@ -220,7 +240,7 @@ class Env:
                 f"last with {report.failure}"
             ) from error
 
-
-def _describe(error: Exception) -> str:
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"
+    def _describe(self, error: Exception) -> str:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        text = scrub(str(error), {"env.kwargs": self.settings.kwargs})
+        return f"{type(error).__name__}: {text} ({place.filename}:{place.lineno})"

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from worldmodel.data.images import channels_last, resize
+from worldmodel.config.schema import EnvSettings
+from worldmodel.data.images import channels_last, resize, stretch
 from worldmodel.data.steps import Steps
+from worldmodel.envs.simulator import ImageRangeError, in_order
 from worldmodel.errors import UserError
 
 MAX_STATE_SIZE = 100_000
@@ -20,17 +22,20 @@ Keys = tuple[str | int, ...]
 class ObservationReader:
     """Images are resized and joined along channels; everything else is flattened into `state`."""
 
-    def __init__(self, space: spaces.Space, image_size: int) -> None:
-        self._image_size = image_size
-        self._images: list[tuple[Keys, float]] = []  # with what brings each to 0..255
+    def __init__(self, space: spaces.Space, settings: EnvSettings) -> None:
+        self._images: list[tuple[Keys, _ImageReader]] = []
         self._vectors: list[tuple[Keys, spaces.Space | None]] = []  # None: flat as it is
-        self.notes: list[str] = []
+        self.notes: dict[str, list[str]] = {}
+        leaves = dict(_leaves(space, ()))
+        images = {keys: leaf for keys, leaf in leaves.items() if _is_image(leaf)}
+        vectors = {".".join(map(str, keys)): keys for keys in leaves if keys not in images}
+        order = in_order(list(vectors), settings.state_parts)
+        self.state_parts = [name for name in order if name]
         channels = size = 0
-        for keys, leaf in _leaves(space, ()):
-            name = "observation" + "".join(f"[{key!r}]" for key in keys)
-            if isinstance(leaf, spaces.Box) and _is_image(leaf):
-                scale = 1.0 if leaf.dtype == np.uint8 else 255 / float(leaf.high.max())
-                self._images.append((keys, scale))
+        for keys in [*images, *map(vectors.__getitem__, order)]:
+            name, leaf = "observation" + "".join(f"[{key!r}]" for key in keys), leaves[keys]
+            if isinstance(leaf, spaces.Box) and keys in images:
+                self._images.append((keys, _ImageReader(name, leaf, settings)))
                 height, width, count = channels_last(leaf.low).shape
                 use = f"a {height}x{width} image, channels {channels}:{channels + count}"
                 channels += count
@@ -42,8 +47,10 @@ class ObservationReader:
                 size += count
             else:
                 raise UserError(f"{name} is {leaf}, which has no fixed size. Wrap it into a Box.")
-            self.notes.append(f"{name}, {type(leaf).__name__} {leaf.shape} {leaf.dtype}: {use}")
-        shapes = {"image": (image_size, image_size, channels), "state": (size,)}
+            note = f"{name}, {type(leaf).__name__} {leaf.shape} {leaf.dtype}: {use}"
+            self.notes.setdefault("image" if keys in images else "state", []).append(note)
+        side = settings.image_size
+        shapes = {"image": (side, side, channels), "state": (size,)}
         self.shapes = {key: shape for key, shape in shapes.items() if shape[-1]}
         self._is_one_vector = self._vectors == [((), None)]
         if size > MAX_STATE_SIZE:
@@ -52,16 +59,12 @@ class ObservationReader:
                 "If it is an image, declare it as a uint8 Box."
             )
 
-    @property
-    def state_parts(self) -> list[str]:
-        return [".".join(map(str, keys)) for keys, _ in self._vectors]
-
     def read(self, value: Any) -> Steps:
         if self._is_one_vector:  # by far the commonest, and a step takes only microseconds
             return {"state": np.array(value, np.float32).ravel()}
         observation = {}
         if self._images:
-            images = [self._image(_at(value, keys), scale) for keys, scale in self._images]
+            images = [read(_at(value, keys)) for keys, read in self._images]
             observation["image"] = np.concatenate(images, axis=-1)
         if self._vectors:
             parts: list[Any] = [
@@ -71,13 +74,41 @@ class ObservationReader:
             observation["state"] = np.concatenate(parts, axis=None, dtype=np.float32)
         return observation
 
-    def _image(self, value: Any, scale: float) -> np.ndarray:
-        image = np.asarray(value)
-        if image.dtype != np.uint8 or scale != 1:
-            if not np.isfinite(image).all():
-                raise FloatingPointError("the image holds NaN or infinity")
-            image = (image * scale).round().clip(0, 255).astype(np.uint8)
-        return resize(channels_last(image), self._image_size)
+
+class _ImageReader:
+    """From the range that a space declares to bytes."""
+
+    def __init__(self, name: str, space: spaces.Box, settings: EnvSettings) -> None:
+        self._name, self._space, self._size = name, space, settings.image_size
+        self._high = float(space.high.max()) or 255
+        if space.dtype == np.uint8 and not settings.scale_images:
+            self._high = 255
+        self._stretches = settings.scale_images and space.dtype.kind != "f" and self._high != 255
+        self._is_checked = not settings.scale_images
+
+    def __call__(self, value: Any) -> np.ndarray:
+        image = channels_last(np.asarray(value))
+        if image.dtype.kind == "f" and not np.isfinite(image).all():
+            raise FloatingPointError("the image holds NaN or infinity")
+        if not self._is_checked and image.any():
+            self._check_range(image)
+            self._is_checked = True
+        if self._stretches:
+            return stretch(image, self._high, self._size)
+        if image.dtype != np.uint8 or self._high != 255:
+            image = (image * (255 / self._high)).round().clip(0, 255).astype(np.uint8)
+        return resize(image, self._size)
+
+    def _check_range(self, image: np.ndarray) -> None:
+        lit, high = image[image != 0].astype(np.float32), self._high
+        # Noise may carry a few values a little past the bounds.
+        is_clipped = np.mean((lit > 1.5 * high) | (lit < -0.5 * high)) > 0.1
+        if is_clipped or (high == 255 and image.dtype.kind == "f" and lit.max() <= 1):
+            raise ImageRangeError(
+                f"{self._name} is declared as {self._space.dtype} from 0 to {high:g}, but holds "
+                f"{image.dtype} from {image.min():g} to {image.max():g}, so the picture would be "
+                "lost. Make observation_space and the observation agree."
+            )
 
 
 def _leaves(space: spaces.Space, keys: Keys) -> Iterator[tuple[Keys, spaces.Space]]:
@@ -97,8 +128,8 @@ def _at(value: Any, keys: Keys) -> Any:
     return value
 
 
-def _is_image(space: spaces.Box) -> bool:
-    if len(space.shape) not in (2, 3, 4):
+def _is_image(space: spaces.Space) -> bool:
+    if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3, 4):
         return False
     side = min(channels_last(space.low).shape[:2])
     if space.dtype == np.uint8:

@@ -1,10 +1,17 @@
 """What an adapter provides, in its simulator's own steps."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from worldmodel.errors import UserError
+
 VIDEO_SIZE = 256
+
+
+class ImageRangeError(UserError):
+    """An image's values contradict its declared space, which no new episode would mend."""
 
 
 class Outcome(NamedTuple):
@@ -22,8 +29,9 @@ class Simulator(Protocol):
     seconds_per_step: float
     portable: bool  # whether another process can build it from the settings alone
     repeatable: bool  # whether an episode may be played again from its seed and actions
-    state_parts: list[str]  # the names of what `state` joins, in order
-    notes: list[str]  # how each part of the observation and the action was understood
+    may_terminate: bool
+    state_parts: list[str]  # the names of what `state` joins, in order, if they have names
+    notes: dict[str, list[str]]  # how the `state`, the `image` and the `action` were understood
 
     def reset(self, seed: int) -> None: ...
 
@@ -37,6 +45,11 @@ class Simulator(Protocol):
         """A (size, size, 3) uint8 picture."""
 
     def close(self) -> None: ...
+
+
+def in_order(parts: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """The order that an agent has learned, if these are the parts that it has learned from."""
+    return list(wanted if sorted(parts) == sorted(wanted) else parts)
 
 
 def to_bounds(action: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -70,9 +70,7 @@ def _episodes(loaded: Loaded, count: int) -> list[Steps]:
     if config.env.name != NO_SIMULATOR or config.data.episodes is None:
         return loaded.play(count)
     say(f"With no simulator, the episodes come from data.episodes={config.data.episodes}")
-    files = Dataset(
-        Path(config.data.episodes).expanduser(), config.env, loaded.agent.context.spaces
-    )
+    files = Dataset(config.data, config.env, loaded.agent.context.spaces)
     episodes = (
         select(steps, slice(start, end))
         for steps in files

@@ -6,15 +6,18 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from safetensors import SafetensorError
 from torch import Tensor
 
+from worldmodel.config.formats import upgrade
 from worldmodel.config.parsing import Flat, flatten
+from worldmodel.config.yaml_text import dump_yaml, load_yaml
 from worldmodel.console import say
 from worldmodel.data.steps import Spaces
 from worldmodel.errors import UserError
-from worldmodel.files import atomic, exists
-from worldmodel.runs.folder import RunFolder
+from worldmodel.files import atomic
+from worldmodel.runs.folder import TRAINING, weights_files
 from worldmodel.runs.tensor_files import (
     CHECKPOINT_FORMAT,
     read_state,
@@ -22,8 +25,6 @@ from worldmodel.runs.tensor_files import (
     write_state,
     write_tensors,
 )
-
-WEIGHTS, TRAINING = "weights.safetensors", "training.safetensors"
 
 
 class DamagedError(UserError):
@@ -43,48 +44,42 @@ class Checkpoint:
 
     @property
     def settings(self) -> Flat:
-        return flatten(self.config)
+        return upgrade(flatten(self.config), self.path)
 
     def way_of_seeing(self) -> Flat:
         """The settings that give another task's observations the form that this agent knows."""
         seen, saved = self.spaces.observations, self.settings
         with_images = "both" if "state" in seen else "pixels"
         obs = with_images if "image" in seen else saved["env.obs"]
-        return {"env.obs": obs, "env.image_size": saved["env.image_size"]}
+        keys = ["env.image_size", "env.state_parts", *["env.scale_images"] * ("image" in seen)]
+        return {"env.obs": obs} | {key: saved[key] for key in keys if key in saved}
 
     def save(self) -> None:
         described = {"config": self.config, "spaces": asdict(self.spaces), "frozen": self.frozen}
-        metadata = {key: json.dumps(value) for key, value in described.items()}
+        metadata = {key: json.dumps(as_json(value)) for key, value in described.items()}
+        metadata["env_kwargs"] = dump_yaml(self.config["env"]["kwargs"])
         with atomic(self.path.parent) as partial:
             partial.mkdir()
             write_tensors(
-                partial / WEIGHTS, self.weights, metadata | {"env_step": str(self.env_step)}
+                partial / self.path.name, self.weights, metadata | {"env_step": str(self.env_step)}
             )
             write_state(partial / TRAINING, self.training)
 
 
+def as_json(value: Any) -> Any:
+    """As strict JSON holds it, which has no infinity, no tuples and only text keys."""
+    return to_jsonable_python(value, inf_nan_mode="null")
+
+
 def load_checkpoint(source: Path, training: bool = False) -> Checkpoint:
     """Open a weights file, a checkpoint folder, or the newest whole checkpoint of a run."""
-    *newer, oldest = _candidates(source)
+    *newer, oldest = weights_files(source)
     for path in newer:
         try:
             return _read(path, training)
         except DamagedError as error:
             say(f"{error} Falling back to the checkpoint before it.")
     return _read(oldest, training)
-
-
-def _candidates(source: Path) -> list[Path]:
-    if not exists(source):
-        raise UserError(f"{source} does not exist. Name a run folder or a checkpoint.")
-    if source.is_file():
-        return [source]
-    if exists(source / WEIGHTS):
-        return [source / WEIGHTS]
-    run = RunFolder(source)
-    if steps := run.saved_steps():
-        return [run.checkpoint(step) / WEIGHTS for step in reversed(steps)]
-    raise UserError(f"{source} holds no checkpoint. Name a run folder or a checkpoint.")
 
 
 def _read(path: Path, training: bool) -> Checkpoint:
@@ -94,6 +89,8 @@ def _read(path: Path, training: bool) -> Checkpoint:
         config, spaces, frozen = (
             json.loads(metadata[key]) for key in ("config", "spaces", "frozen")
         )
+        if "env_kwargs" in metadata:
+            config["env"]["kwargs"] = load_yaml(metadata["env_kwargs"])
         shapes = {key: tuple(shape) for key, shape in spaces.pop("observations").items()}
         step, version = int(metadata["env_step"]), int(metadata["format"])
         state = read_state(reading := path.with_name(TRAINING)) if training else None

@@ -1,7 +1,5 @@
 """A run's folder: its layout, and who may write to it."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -9,13 +7,13 @@ from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from omegaconf import OmegaConf
 
-from worldmodel.config.layers import check
-from worldmodel.config.parsing import Flat, is_under
-from worldmodel.config.schema import MACHINE_KEYS, Config
+from worldmodel.config.schema import Config
+from worldmodel.config.yaml_text import dump_yaml
 from worldmodel.errors import UserError
 from worldmodel.files import atomic, exists, remove_partial
+
+WEIGHTS, TRAINING = "weights.safetensors", "training.safetensors"
 
 
 class RunFolder:
@@ -27,11 +25,6 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.episodes = path / "episodes"
         self.media = path / "media"
-
-    @staticmethod
-    def of(user: Flat) -> "RunFolder":
-        config = check(user)
-        return RunFolder(Path(config.logdir or f"runs/{run_name(user)}").expanduser())
 
     def checkpoint(self, env_step: int) -> Path:
         return self.checkpoints / str(env_step)
@@ -69,7 +62,12 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         with atomic(self.config) as partial:
-            partial.write_text(OmegaConf.to_yaml(config.model_dump(mode="json")), encoding="utf-8")
+            partial.write_text(dump_yaml(config.stored()), encoding="utf-8")
+
+    def changes_in_format_1(self) -> list[tuple[str, str, str]]:
+        """The key, old and new value of each change on resuming, which it kept only as text."""
+        text = self.history.read_text(encoding="utf-8") if self.history.exists() else ""
+        return re.findall(r"^  ([\w.]+): (.*) -> (.*)$", text, re.MULTILINE)
 
     def note(self, text: str, is_first: bool) -> None:
         with self.history.open("w" if is_first else "a", encoding="utf-8") as file:
@@ -78,13 +76,16 @@ class RunFolder:
 
 @contextmanager
 def claim(logdir: Path, file: Path, busy: str) -> Iterator[None]:
-    """Hold a lock file in `logdir`. The system lets go of it however the process ends."""
+    """Hold a lock file in `logdir`. With flock, it is let go however the process ends."""
     lock = FileLock(file, blocking=False)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
-        raise UserError(busy) from None
+        # Without flock, as on some Lustre mounts, the lock is the file's existence.
+        raise UserError(
+            f"{busy} If none is, it was killed on another node: delete {file}"
+        ) from None
     except OSError as error:
         raise UserError(f"Cannot write to logdir={logdir}: {error.strerror}.") from None
     try:
@@ -93,14 +94,15 @@ def claim(logdir: Path, file: Path, busy: str) -> Iterator[None]:
         lock.release()
 
 
-def run_name(user: Flat) -> str:
-    """The same for the same experiment, so that repeating a command continues its run."""
-    config, shown = check(user), {"agent.name", "env.name", "seed"}
-    free = ["steps", *shown, *MACHINE_KEYS, "env.workers", "checkpoint", "log", "wandb"]
-    others = {key: value for key, value in user.items() if not is_under(key, free)}
-    task = "restored" if config.init.checkpoint and "env.name" not in user else config.env.name
-    name = f"{config.agent['name']}-{task}-seed{config.seed}"
-    if others:
-        text = json.dumps(others, sort_keys=True, default=str)
-        name += f"-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
-    return re.sub(r"[^\w.-]", "-", name)
+def weights_files(source: Path) -> list[Path]:
+    """Of a weights file, a checkpoint folder or a run, the newest first."""
+    if not exists(source):
+        raise UserError(f"{source} does not exist. Name a run folder or a checkpoint.")
+    if source.is_file():
+        return [source]
+    if exists(source / WEIGHTS):
+        return [source / WEIGHTS]
+    run = RunFolder(source)
+    if steps := run.saved_steps():
+        return [run.checkpoint(step) / WEIGHTS for step in reversed(steps)]
+    raise UserError(f"{source} holds no checkpoint. Name a run folder or a checkpoint.")

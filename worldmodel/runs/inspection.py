@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from worldmodel.runs.checkpoints import TRAINING, load_checkpoint
-from worldmodel.runs.folder import RunFolder
+from worldmodel.runs.checkpoints import load_checkpoint
+from worldmodel.runs.folder import TRAINING, RunFolder
 from worldmodel.runs.metrics import evaluation_returns
 
 
@@ -22,6 +22,7 @@ def inspect(path: str | os.PathLike[str]) -> dict[str, Any]:
     return {
         "path": str(checkpoint.path),
         "format": checkpoint.format,
+        "versions": checkpoint.settings.get("origin.versions", []),
         "env_step": checkpoint.env_step,
         "agent": checkpoint.settings["agent.name"],
         "env": checkpoint.settings["env.name"],
@@ -36,7 +37,8 @@ def inspect(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def describe(facts: dict[str, Any]) -> str:
-    plain = ("path", "format", "env_step", "agent", "env", "spaces", "has_training_state")
+    plain = ["path", "format", "versions", "env_step", "agent", "env", "spaces"]
+    plain.append("has_training_state")
     lines = [f"{key}: {facts[key]}" for key in plain]
     for saved in facts["checkpoints"]:
         score = "" if saved["eval/return"] is None else f", return {saved['eval/return']:.1f}"

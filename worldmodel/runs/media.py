@@ -1,12 +1,17 @@
 """Videos and plots."""
 
+import shutil
+import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 from worldmodel.errors import UserError
+from worldmodel.files import atomic
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -14,11 +19,15 @@ if TYPE_CHECKING:
 VIDEO_SUFFIXES = (".gif", ".mp4")
 _MAX_PLOTTED_DIMENSIONS = 24
 _STRIP_FRAMES = 10
+# Pillow joins equal frames into one, which may last 655 seconds at most.
+_MAX_GIF_SECONDS = 600
 
 
 def check_video_path(path: Path) -> None:
     if path.suffix.lower() not in VIDEO_SUFFIXES:
         raise UserError(f"Cannot write a video to {path}: its name must end in .gif or .mp4.")
+    if path.suffix.lower() == ".mp4":
+        _ffmpeg()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -27,26 +36,9 @@ def check_video_path(path: Path) -> None:
 
 def write_video(path: Path, frames: Sequence[np.ndarray], seconds_per_frame: float) -> Path:
     check_video_path(path)
-    if path.suffix.lower() == ".mp4":
-        import imageio.v3 as imageio
-
-        # Absolute, so that ffmpeg cannot take the name for an option.
-        imageio.imwrite(
-            path.resolve(), np.array(frames), plugin="FFMPEG", fps=1 / seconds_per_frame
-        )
-        return path
-    from PIL import Image
-
-    # One palette for all frames is quicker than one each, and does not flicker.
-    palette = Image.fromarray(np.concatenate(frames[:: len(frames) // 8 + 1])).quantize()
-    first, *rest = (
-        Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
-        for frame in frames
-    )
-    milliseconds = max(20, 1000 * seconds_per_frame)  # browsers slow anything faster right down
-    first.save(
-        path, save_all=True, append_images=rest, duration=milliseconds, loop=0, optimize=False
-    )
+    write = _write_mp4 if path.suffix.lower() == ".mp4" else _write_gif
+    with atomic(path) as partial:
+        write(partial, frames, seconds_per_frame)
     return path
 
 
@@ -115,6 +107,49 @@ def save_figure(figure: "Figure", path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)
     return path
+
+
+def _ffmpeg() -> str:
+    with suppress(ImportError, RuntimeError):
+        from imageio_ffmpeg import get_ffmpeg_exe
+
+        if program := shutil.which(get_ffmpeg_exe()):
+            return program
+    raise UserError("An .mp4 needs ffmpeg. Run `pip install imageio-ffmpeg`, or write a .gif.")
+
+
+def _write_mp4(path: Path, frames: Sequence[np.ndarray], seconds_per_frame: float) -> None:
+    height, width = frames[0].shape[:2]
+    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {1 / seconds_per_frame} -i -"
+    options = f"-v error -y {source} -pix_fmt yuv420p -f mp4".split()
+    pixels = b"".join(Image.fromarray(frame.squeeze()).convert("RGB").tobytes() for frame in frames)
+    # Absolute, so that ffmpeg cannot take the name for an option.
+    done = subprocess.run([_ffmpeg(), *options, path.absolute()], input=pixels, capture_output=True)
+    if done.returncode:
+        raise OSError(f"ffmpeg failed: {' '.join(done.stderr.decode(errors='replace').split())}")
+
+
+def _write_gif(path: Path, frames: Sequence[np.ndarray], seconds_per_frame: float) -> None:
+    # One palette for all frames is quicker than one each, and does not flicker.
+    sample = np.concatenate(frames[:: len(frames) // 8 + 1])
+    palette = Image.fromarray(sample.squeeze()).convert("RGB").quantize()
+    first, *rest = (
+        Image.fromarray(frame.squeeze())
+        .convert("RGB")
+        .quantize(palette=palette, dither=Image.Dither.NONE)
+        for frame in frames
+    )
+    seconds = min(seconds_per_frame, _MAX_GIF_SECONDS / len(frames))
+    milliseconds = max(20, 1000 * seconds)  # browsers slow anything faster right down
+    first.save(
+        path,
+        "GIF",
+        save_all=True,
+        append_images=rest,
+        duration=milliseconds,
+        loop=0,
+        optimize=False,
+    )
 
 
 def _panels(truth: np.ndarray, prediction: np.ndarray) -> list[np.ndarray]:

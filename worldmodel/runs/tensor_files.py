@@ -14,7 +14,7 @@ from torch import Tensor
 
 from worldmodel.errors import UserError, check_format
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 MAX_FILE_BYTES = 32 * 2**30
 
 

@@ -1,7 +1,10 @@
 """Weights & Biases, which mirrors the run folder. Nothing that goes wrong here stops a run."""
 
+import json
 import os
 import secrets
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +12,9 @@ from typing import Any
 
 from worldmodel.config.schema import Config, WandbSettings
 from worldmodel.console import say
+from worldmodel.runs.checkpoints import as_json
+from worldmodel.runs.folder import RunFolder
+from worldmodel.runs.metrics import read_metrics
 
 # Only what the run logs is sent: no system statistics, host details, code or console output.
 _PRIVATE: dict[str, Any] = {
@@ -19,28 +25,37 @@ _PRIVATE: dict[str, Any] = {
     "disable_git": True,
     "save_code": False,
     "console": "off",
+    "host": "",
 }
 
 
 class WandbLogger:
-    def __init__(self, config: Config, folder: Path, run_id: str) -> None:
+    """Each row goes with its line number in metrics.jsonl. After a SIGKILL, W&B may be behind the
+    checkpoint or ahead of it, and the number tells which rows it still needs.
+    """
+
+    def __init__(self, config: Config, folder: RunFolder, run_id: str) -> None:
+        self._rows_held = 0
         self._run: Any = None
         self._warned: set[str] = set()
         if config.wandb.project is not None:
             with self._survive("start"):
-                self._start(config, folder, run_id)
+                self._start(config, folder.path, run_id)
+        if self.is_on:
+            with self._survive("catch up"):
+                self._catch_up(folder)
 
     @property
     def is_on(self) -> bool:
         return self._run is not None
 
-    def log(self, row: Mapping[str, float]) -> None:
-        if self.is_on:
+    def log(self, row: Mapping[str, float], number: int) -> None:
+        if self.is_on and number > self._rows_held:
             with self._survive("log"):
-                self._run.log(dict(row))
+                self._run.log({**row, "row": number})
 
-    def log_media(self, env_step: int, files: Mapping[str, Path]) -> None:
-        if self.is_on and files:
+    def log_media(self, env_step: int, files: Mapping[str, Path], rows: int) -> None:
+        if self.is_on and files and rows > self._rows_held:
             with self._survive("log media"):
                 wandb = import_wandb()
                 media = {
@@ -65,7 +80,7 @@ class WandbLogger:
                 resume="allow",
                 name=folder.resolve().name,
                 dir=str(folder),
-                config=config.model_dump(mode="json"),
+                config=as_json(config.stored()),
                 reinit="create_new",  # never the run that the caller may have open
                 settings=wandb.Settings(**_PRIVATE),
             )
@@ -83,6 +98,19 @@ class WandbLogger:
         if self._run is not None:
             # With W&B's own step as the axis, a row that repeats a step would be dropped.
             self._run.define_metric("*", step_metric="env_step")
+
+    def _catch_up(self, folder: RunFolder) -> None:
+        rows = read_metrics(folder.metrics)
+        own = Path(self._run.dir).parent.resolve()
+        files = folder.path.glob("wandb/offline-run-*/*.wandb")
+        latest = [_last_row(file) for file in files if file.parent.resolve() != own]
+        if self._run.resumed:  # online, so the summary is the server's
+            latest.append({key: self._run.summary.get(key) for key in ("row", "env_step")})
+        # Release 0.1.0 sent no numbers.
+        numbers = (last.get("row") or len(rows) for last in latest if last.get("env_step"))
+        self._rows_held = int(max(numbers, default=0))
+        for number, row in enumerate(rows, 1):
+            self.log(row, number)
 
     @contextmanager
     def _survive(self, doing: str) -> Iterator[None]:
@@ -108,6 +136,15 @@ def import_wandb() -> Any:
 def has_credentials() -> bool:
     """Whether a key is configured. It neither prompts nor asks the server."""
     return bool(import_wandb().login(prompt=False, verify=False))
+
+
+def _last_row(file: Path) -> dict[str, Any]:
+    """The number and step of the last row of metrics in an offline run's file."""
+    command = [sys.executable, "-P", "-m", "wandb", "leet", "inspect", "--json", str(file)]
+    lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    records = (json.loads(line) for line in reversed(lines))
+    rows = (record["history"]["item"] for record in records if record["type"] == "history")
+    return next((row for row in rows if "time" in row), {})
 
 
 def _mode(settings: WandbSettings) -> str:

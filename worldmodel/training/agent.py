@@ -1,9 +1,9 @@
 """What the loop asks of an agent."""
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from worldmodel.config.layers import agent_class_path
 from worldmodel.config.schema import Config, validate
+from worldmodel.config.secrets import require_secrets
 from worldmodel.data.dataset import Dataset
 from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.data.packing import upload
@@ -22,6 +23,7 @@ from worldmodel.models.world_model import WorldModel
 from worldmodel.settings import Settings
 from worldmodel.training.backend import Backend
 from worldmodel.training.optimiser import Optimiser
+from worldmodel.user_modules import import_named
 
 Metrics = Mapping[str, Tensor | float]
 
@@ -35,7 +37,7 @@ class Context:
     env_count: int = 1  # zero when nothing is collected
     steps: int = 0  # how many it will train for; zero when it is loaded only to act
     seed: int = 0
-    action_repeat: int = 1
+    min_steps_per_decision: int = 1  # the action repeat, unless an episode may end within it
     episodes: EpisodeFolder | None = None
     dataset: Dataset | None = None
 
@@ -119,15 +121,39 @@ def check_actions(actions: np.ndarray, env_step: int) -> None:
 def build_agent(config: Config, context: Context) -> Agent:
     agent_class, settings = agent_class_and_settings(config)
     torch.manual_seed(context.seed)
-    return agent_class(settings, context)
+    random.seed(context.seed)
+    np.random.seed(context.seed % 2**32)  # noqa: NPY002  # for an agent of the user's
+    agent = agent_class(settings, context)
+    check_registered(agent)
+    return agent
+
+
+def check_registered(agent: Agent) -> None:
+    """A module that replaces another after `__init__` would be neither trained nor saved."""
+    saved = set(agent.components.parameters())
+    for name, optimiser in agent.optimisers.items():
+        if not saved.issuperset(optimiser.parameters):
+            raise UserError(
+                f"self.optimisers['{name}'] trains parameters that are not in self.components. "
+                "Put their module there or, after replacing one, build that Optimiser again."
+            )
+    for name, module in vars(agent).items():
+        own = set(module.parameters()) if isinstance(module, nn.Module) else set()
+        is_component = name in agent.components or own & saved
+        if is_component and any(parameter.requires_grad for parameter in own - saved):
+            raise UserError(
+                f"self.{name} has parameters that would be neither trained nor saved. Put their "
+                "module in self.components, and build the Optimiser that should train it again."
+            )
 
 
 def agent_class_and_settings(config: Config) -> tuple[type[Agent], Settings]:
+    require_secrets({"agent": config.agent})
     values = dict(config.agent)
     path = agent_class_path(values.pop("name"))
     module, _, name = path.partition(":")
     try:
-        found = getattr(import_module(module), name)
+        found = getattr(import_named(module), name)
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"Cannot load agent={path}: {error}.") from error
     if not (isinstance(found, type) and issubclass(found, Agent)):

@@ -98,7 +98,7 @@ def _work(
     backend = make_backend(config)
     with closing(EnvBatch(config.env, seed)) as envs:
         context = Context(
-            envs.spaces, backend, envs.count, config.steps, seed, config.env.action_repeat
+            envs.spaces, backend, envs.count, config.steps, seed, envs.min_steps_per_decision
         )
         agent = build_agent(config, context)
         agent.freeze(frozen)

@@ -1,9 +1,11 @@
-"""Scoring a policy, on environments and random streams that training never touches."""
+"""Scoring a policy, on random streams of its own, so that training goes on unchanged."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,9 @@ from worldmodel.config.schema import EnvSettings
 from worldmodel.console import say
 from worldmodel.data.steps import Steps, stack
 from worldmodel.envs.batch import EVALUATION_STREAM
+from worldmodel.envs.copies import Copies
 from worldmodel.envs.env import Env, Score, Seeds
-from worldmodel.envs.simulator import VIDEO_SIZE
+from worldmodel.envs.simulator import VIDEO_SIZE, Simulator
 from worldmodel.errors import RunError, UserError
 from worldmodel.runs.media import write_video
 from worldmodel.training.agent import Agent, check_actions
@@ -22,6 +25,8 @@ from worldmodel.training.agent import Agent, check_actions
 MAX_COPIES = 16
 OPENING_STEPS = 50
 _MAX_VIDEO_FRAMES = 500
+_BLANK_DECISIONS = 200
+_SECONDS_BETWEEN_LINES = 5.0
 _MIN_SECONDS_PER_FRAME = 0.04
 
 
@@ -79,18 +84,37 @@ class Recording:
 class Evaluator:
     """Episode i starts from the same state every time, so that scores can be compared."""
 
-    def __init__(self, settings: EnvSettings, episodes: int, seed: int) -> None:
+    def __init__(
+        self,
+        settings: EnvSettings,
+        episodes: int,
+        seed: int,
+        copies: Copies = Copies.INDEPENDENT,
+        borrowed: Simulator | None = None,
+    ) -> None:
+        """With training's simulator `borrowed`, it may run only between training's episodes."""
         self._episodes, self._seed = episodes, seed
-        copies = min(episodes, MAX_COPIES)
-        self._seeds = [Seeds(seed, EVALUATION_STREAM, copy, copies) for copy in range(copies)]
-        self._envs = [Env(settings, seeds) for seeds in self._seeds]
+        count = min(episodes, MAX_COPIES) if copies is Copies.INDEPENDENT else 1
+        self._seeds = [Seeds(seed, EVALUATION_STREAM, copy, count) for copy in range(count)]
+        self._envs = [Env(settings, seeds, borrowed) for seeds in self._seeds]
         self.spaces, self.simulator = self._envs[0].spaces, self._envs[0].simulator
+        self.state_parts = self.simulator.state_parts if "state" in self.spaces.observations else []
+        self.borrows, self.notes = borrowed is not None, self._envs[0].notes
+        if self.borrows:
+            self.notes.append("One simulator serves training and, between episodes, evaluation.")
 
-    def check_can_step(self) -> None:
-        """An environment that can never step is a mistake, not a run that failed."""
+    def check_task(self) -> None:
+        """A task that can never step, or shows nothing, is a mistake and not a run that failed."""
+        env = self._envs[0]
         try:
-            while self._envs[0].step(self.spaces.blank_action())[0]["is_first"]:
+            while (step := env.step(self.spaces.blank_action())[0])["is_first"]:
                 pass
+            needs_images = "state" not in step or env.settings.obs == "both"
+            if needs_images and self._stays_blank(step["image"]):
+                raise UserError(
+                    f"{env.settings.name} gave only blank frames in {_BLANK_DECISIONS} random "
+                    "decisions. Check its rendering (and SDL_VIDEODRIVER, for pygame)."
+                )
         except RunError as error:
             raise UserError(str(error)) from error
 
@@ -132,6 +156,11 @@ class Evaluator:
         for env in self._envs:
             env.close()
 
+    def _stays_blank(self, image: np.ndarray) -> bool:
+        actions = self.spaces.random_actions(_BLANK_DECISIONS, np.random.default_rng(0))
+        frames = chain([image], (self._envs[0].step(action)[0]["image"] for action in actions))
+        return all((frame == image[0, 0]).all() for frame in frames)
+
     def _play(self, agent: Agent, watch: Callable[[int, Steps], None]) -> list[Score]:
         backend = agent.context.backend
         with (
@@ -150,11 +179,17 @@ class Evaluator:
         scores: dict[int, Score] = {}
         steps = [self.spaces.blank_step()] * copies
         actions, state = stack(steps)["action"], agent.initial_state(copies)
+        env_steps, started = 0, monotonic()
+        next_line = _SECONDS_BETWEEN_LINES
         while len(scores) < self._episodes:
+            if (seconds := monotonic() - started) > next_line:
+                say(f"Evaluating: {len(scores)} of {self._episodes} episodes, {env_steps:,} steps")
+                next_line = min(2 * seconds, seconds + 60)
             for copy, episode in enumerate(playing):
                 if episode >= self._episodes:
                     continue
                 steps[copy], report = self._envs[copy].step(actions[copy])
+                env_steps += report.env_steps
                 watch(episode, steps[copy])
                 if report.failure:
                     say(f"An evaluation episode failed and is replaced: {report.failure}")

@@ -46,6 +46,10 @@ class Loop:
         self._step: dict[str, np.ndarray] = {}
         self._actions: np.ndarray | None = None  # chosen, but not yet taken
 
+    @property
+    def is_between_episodes(self) -> bool:
+        return self.envs is None or bool(self._step["is_last"].all())
+
     def start(self) -> None:
         self.agent.start()
         if self.envs:

@@ -53,7 +53,7 @@ class Monitor:
         self._log = MetricsLog(session.run.metrics, loop.env_step, state["rows"])
         cleanup.enter_context(closing(self._log))
         self._logged_at, self._wandb_id = state["logged_at"], state["wandb_id"]
-        self._wandb = WandbLogger(config, session.run.path, self._wandb_id)
+        self._wandb = WandbLogger(config, session.run, self._wandb_id)
         cleanup.push(lambda kind, *_: self._wandb.close(failed=kind is not None))
 
         self.progress = Progress(config.steps)
@@ -73,7 +73,9 @@ class Monitor:
             self._log_training()
         if self.saver.is_due:
             self.save()
-        if env_step // config.eval.every > self._evaluated_at // config.eval.every:
+        is_due = env_step // config.eval.every > self._evaluated_at // config.eval.every
+        evaluator = self._session.evaluator
+        if is_due and evaluator and (self._loop.is_between_episodes or not evaluator.borrows):
             self._evaluate(with_media=self._wandb.is_on)
 
     def finish(self) -> Evaluation | None:
@@ -114,7 +116,7 @@ class Monitor:
                 self._log_evaluation(result)
             if with_media:
                 files = write_media(session.run.media, loop.agent, recording)
-                self._wandb.log_media(loop.env_step, files if is_new else {})
+                self._wandb.log_media(loop.env_step, files if is_new else {}, self._log.rows)
                 self.files |= files
         loop.seconds["evaluation"] += perf_counter() - start
         return result
@@ -150,7 +152,7 @@ class Monitor:
         time = round(perf_counter() - self._start, 3)
         row = {"env_step": self._loop.env_step, "time": time, **values}
         self._log.append(row)
-        self._wandb.log(row)
+        self._wandb.log(row, self._log.rows)
 
     def _films(self, evaluator: Evaluator) -> bool:
         if self._can_film:

@@ -26,7 +26,7 @@ class Policy:
         if not isinstance(env, gymnasium.Env):
             raise UserError("A policy needs a Gymnasium environment. `make_env()` gives the run's.")
         self._agent, self._explore, self._spaces = agent, explore, agent.context.spaces
-        self._reader = ObservationReader(env.observation_space, settings.image_size)
+        self._reader = ObservationReader(env.observation_space, settings)
         action_size, discrete, self._to_native, _ = map_actions(env.action_space)
         shapes, wanted = self._reader.shapes, self._spaces.observations
         if "image" in wanted and "image" not in shapes:

@@ -4,9 +4,12 @@ import hashlib
 import logging
 import os
 import warnings
+import zlib
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from filelock import FileLock
@@ -94,15 +97,21 @@ def compile_library(recorded: Record, examples: list[Tensor]) -> Compiled:
     layout = [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in examples]
     name = hashlib.sha256(repr((machine, _OPTIONS, layout, recorded.graph.code)).encode())
     path = cache_folder() / f"{name.hexdigest()[:32]}.pt2"
-    if not path.exists():
+    if not _is_whole(path):
         with FileLock(path.with_suffix(".lock")):  # of runs that start together, one compiles
-            if not path.exists():
+            if not _is_whole(path):
                 _build_library(recorded, examples, path)
     return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).boxed_run
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "worldmodel"
+
+
+def _is_whole(library: Path) -> bool:
+    with suppress(OSError, EOFError, BadZipFile, zlib.error), ZipFile(library) as archive:
+        return archive.testzip() is None
+    return False
 
 
 def _build_library(recorded: Record, examples: list[Tensor], path: Path) -> None:

@@ -106,7 +106,7 @@ class ReplayAgent(Agent):
 
 def _capacities(capacity: int, context: Context) -> list[int]:
     lanes = context.env_count
-    # A short run needs less: a record for each decision, and as many again for resets.
-    needed = 2 * context.steps // context.action_repeat + CHUNK * lanes
+    # A short run needs less: a record for each decision, and at most as many again for resets.
+    needed = 2 * context.steps // context.min_steps_per_decision + CHUNK * lanes
     collected = [max(2, min(capacity, needed) // lanes) for _ in range(lanes)]
     return collected + ([context.dataset.steps] if context.dataset else [])

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import torch
 
-from worldmodel.config.layers import require_named
-from worldmodel.config.parsing import Flat, flatten, is_under
+from worldmodel.config.parsing import Flat, flatten, is_under, require_named
 from worldmodel.config.schema import NO_SIMULATOR, Config, InitSettings
 from worldmodel.data.steps import Spaces
 from worldmodel.errors import UserError, unknown
@@ -25,7 +24,7 @@ Shapes = dict[str, torch.Size]
 class Restore:
     def __init__(self, init: InitSettings) -> None:
         assert init.checkpoint is not None
-        self._init = init
+        self._init, self.source = init, init.checkpoint
         self._checkpoint = load_checkpoint(Path(init.checkpoint).expanduser())
         self._patterns = list(init.load or ["*"])
         chosen = _select("init.load", self._patterns, self._checkpoint.weights)
@@ -38,7 +37,7 @@ class Restore:
             require_named(saved, user, "env")
             if saved["env.name"] == NO_SIMULATOR:
                 raise UserError(f"{self._init.checkpoint} had no simulator. Add env=TASK.")
-            own = ("env.count", "env.workers")
+            own = ("env.count", "env.workers", "env.independent")
             return {k: v for k, v in saved.items() if is_under(k, ["env"]) and k not in own}
         settings = self._checkpoint.way_of_seeing()
         # The same body, as in walker-stand and walker-walk: its dynamics were learned at this rate.

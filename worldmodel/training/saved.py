@@ -9,12 +9,12 @@ from typing import Any
 
 import gymnasium
 
-from worldmodel.config.layers import require_named
-from worldmodel.config.parsing import Flat, Source, nest, parse
+from worldmodel.config.parsing import Flat, Source, nest, parse, require_named
 from worldmodel.config.schema import MACHINE_KEYS, NO_SIMULATOR, Config, EnvSettings, validate
 from worldmodel.data.steps import Steps
 from worldmodel.envs.as_gymnasium import AsGymnasium
-from worldmodel.errors import UserError
+from worldmodel.envs.copies import Copies, probe_copies
+from worldmodel.errors import RunError, UserError
 from worldmodel.runs.checkpoints import load_checkpoint
 from worldmodel.runs.media import check_video_path
 from worldmodel.training.agent import Agent, Context, agent_class_and_settings
@@ -58,7 +58,9 @@ class Loaded:
     def evaluator(self, episodes: int) -> Iterator[Evaluator]:
         if episodes < 1:
             raise UserError(f"There must be at least 1 episode, not {episodes}.")
-        with closing(Evaluator(self._task(), episodes, self.config.seed)) as evaluator:
+        task = self._task()
+        copies = probe_copies(task) if episodes > 1 else Copies.INDEPENDENT
+        with closing(Evaluator(task, episodes, self.config.seed, copies)) as evaluator:
             check_spaces(self.agent.context.spaces, evaluator.spaces)
             yield evaluator
 
@@ -102,5 +104,8 @@ def evaluate(
     with loaded.evaluator(loaded.config.eval.episodes) as evaluator:
         result, recording = evaluator.run(loaded.agent, film=video is not None)
     if video is not None:
-        recording.write_video(Path(video))
+        try:
+            recording.write_video(Path(video))
+        except OSError as error:
+            raise RunError(f"Cannot write {video}: {error}. The mean {result}.") from None
     return result

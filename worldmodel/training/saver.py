@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_leaves
 from worldmodel.config.schema import Config
 from worldmodel.errors import RunError
 from worldmodel.files import remove
-from worldmodel.runs.checkpoints import WEIGHTS, Checkpoint
-from worldmodel.runs.folder import RunFolder
+from worldmodel.runs.checkpoints import Checkpoint
+from worldmodel.runs.folder import WEIGHTS, RunFolder
 from worldmodel.training.loop import Loop
 
 
@@ -56,7 +56,7 @@ class Saver:
             "saver": {"first_files": self._first_files},
         }
         path = self._run.checkpoint(loop.env_step) / WEIGHTS
-        config, spaces = self._config.model_dump(mode="json"), agent.context.spaces
+        config, spaces = self._config.stored(), agent.context.spaces
         Checkpoint(path, loop.env_step, config, spaces, weights, agent.frozen, training).save()
         self.env_step, self._saved_at = loop.env_step, monotonic()
 

@@ -1,25 +1,30 @@
 """From the user's settings to a run that is ready to step. Nothing here writes to its folder."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from worldmodel.config.formats import FORMAT_1_VERSION
 from worldmodel.config.layers import check, resolve
-from worldmodel.config.parsing import Flat
-from worldmodel.config.schema import NO_SIMULATOR, Config
-from worldmodel.data.dataset import Dataset, recording_settings
+from worldmodel.config.parsing import Flat, is_under
+from worldmodel.config.schema import NO_SIMULATOR, Config, Origin
+from worldmodel.data.dataset import Dataset
 from worldmodel.data.episode_folder import EpisodeFolder
+from worldmodel.data.recordings import recording_settings
 from worldmodel.data.steps import Spaces
 from worldmodel.envs import gl
 from worldmodel.envs.batch import EnvBatch
+from worldmodel.envs.copies import Copies, probe_copies
 from worldmodel.errors import UserError
 from worldmodel.runs.checkpoints import Checkpoint
 from worldmodel.runs.folder import RunFolder
+from worldmodel.runs.naming import identify_weights
+from worldmodel.training import resume
 from worldmodel.training.agent import Agent, Context, agent_class_and_settings, build_agent
 from worldmodel.training.backend import make_backend
 from worldmodel.training.evaluation import Evaluator
 from worldmodel.training.restore import Restore
-from worldmodel.training.resume import check_changes, resumed_settings
+from worldmodel.version import code_version
 
 
 @dataclass(frozen=True)
@@ -32,40 +37,29 @@ class Setup:
     record: str | None  # what was restored or changed, which the run folder keeps
 
 
-def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: ExitStack) -> Setup:
-    user, restore = (resumed_settings(run, resumed, user), None) if resumed else _inherit(user)
-
-    def configure(spaces: Spaces | None = None) -> Config:
-        images = spaces is not None and "image" in spaces.observations
-        config = resolve(user, images)
-        if restore:
-            sizes = restore.architecture(*agent_class_and_settings(config), user)
-            config = resolve(user | sizes, images)
-        settings = agent_class_and_settings(config)[1].model_dump(mode="json")
-        complete = {"name": config.agent["name"]} | settings
-        return config.model_copy(update={"agent": complete, "logdir": str(run.path)})
-
+def set_up(given: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: ExitStack) -> Setup:
+    user, restore = (
+        (resume.resumed_settings(run, resumed, given), None) if resumed else _inherit(given)
+    )
     # Once to report mistakes before a simulator has loaded, and again with what only it can tell.
-    config = configure()
+    config = _configure(user, run, restore)
     agent_class = agent_class_and_settings(config)[0]
-    if resumed:
-        check_changes(run, resumed, config, agent_class)
     make_backend(config, training=False)  # picks the GPU that a simulator will render on
+    if resumed:
+        resume.check_changes(run, resumed, config, agent_class)
     contexts = gl.contexts_made()
     envs, evaluator = _open_simulators(config, cleanup)
-    spaces = evaluator.spaces if evaluator else None
     if evaluator and not resumed:
-        evaluator.check_can_step()
-    if dataset := _open_dataset(config, run, agent_class, evaluator):
-        spaces = dataset.spaces
-    assert spaces is not None, "the settings were checked to have a simulator or files"
-    config = configure(spaces)
+        evaluator.check_task()
+    dataset = _open_dataset(config, run, agent_class, evaluator)
+    source = evaluator or dataset
+    assert source is not None, "the settings were checked to have a simulator or files"
+    spaces = source.spaces
+    config = _configure(user | {"env.state_parts": source.state_parts}, run, restore, spaces)
     backend = make_backend(config)
 
     notes = [f"{config.agent['name']} on {config.env.name}: {spaces}"]
-    notes += [f"  {note}" for note in (evaluator.simulator.notes if evaluator else ())]
-    if evaluator and config.env.obs in ("state", "pixels"):
-        notes.append(f"  With env.obs={config.env.obs}, the agent sees nothing else.")
+    notes += [f"  {note}" for note in (evaluator.notes if evaluator else ())]
     if gl.contexts_made() > contexts:
         renderer = gl.renderer()
         is_slow = backend.device.type == "cuda" and "NVIDIA" not in renderer
@@ -75,22 +69,23 @@ def set_up(user: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exit
     episodes = EpisodeFolder(run.episodes, spaces)
     context = Context(
         spaces, backend, envs.count if envs else 0, config.steps, config.seed,
-        config.env.action_repeat, episodes, dataset,
+        envs.min_steps_per_decision if envs else 1, episodes, dataset,
     )  # fmt: skip
     agent = build_agent(config, context)
-    record = restore.apply(agent, config) if restore else None
+    notes += agent.notes
+    origin = Origin(versions=(code_version(),), data=dataset.identity if dataset else None)
+    record = None
     if resumed:
-        changes = check_changes(run, resumed, config, agent_class)
-        if resumed.env_step < config.steps:
-            record = "\n  ".join([f"Resuming from step {resumed.env_step:,}", *changes])
-        else:
-            notes.append(
-                f"This run is finished, at step {resumed.env_step:,}. "
-                "Raise steps to go on, or choose another logdir to start again."
-            )
-        load_weights(agent, resumed)
+        config, record = _resume(
+            given, config.model_copy(update={"origin": origin}), run, resumed, agent, notes
+        )
         episodes.load_state_dict(resumed.training["episodes"])
-    notes += [*agent.notes, *filter(None, [record]), f"Running on {backend}. Writing to {run.path}"]
+    else:
+        if restore:
+            record = restore.apply(agent, config)
+            origin = origin.model_copy(update={"init": identify_weights(restore.source)})
+        config = config.model_copy(update={"origin": origin})
+    notes += [*filter(None, [record]), f"Running on {backend}. Writing to {run.path}"]
     return Setup(config, agent, envs, evaluator, notes, record)
 
 
@@ -109,6 +104,53 @@ def check_spaces(trained_on: Spaces, found: Spaces) -> None:
         raise UserError(f"The agent was trained on {trained_on}, but this task has {found}.")
 
 
+def _configure(
+    user: Flat, run: RunFolder, restore: Restore | None, spaces: Spaces | None = None
+) -> Config:
+    """Every setting, the agent's included."""
+    user = {key: value for key, value in user.items() if not is_under(key, ["origin"])}
+    images = spaces is not None and "image" in spaces.observations
+    config = resolve(user, images)
+    if restore:
+        sizes = restore.architecture(*agent_class_and_settings(config), user)
+        config = resolve(user | sizes, images)
+    settings = agent_class_and_settings(config)[1].model_dump(mode="json")
+    complete = {"name": config.agent["name"]} | settings
+    return config.model_copy(update={"agent": complete, "logdir": str(run.path)})
+
+
+def _resume(
+    given: Flat, config: Config, run: RunFolder, resumed: Checkpoint, agent: Agent, notes: list[str]
+) -> tuple[Config, str | None]:
+    """Load the weights. Returns the settings with the run's past, and a record of what changed."""
+    changes = resume.check_changes(run, resumed, config, type(agent))
+    load_weights(agent, resumed)
+    with suppress(UserError):  # the command may make no sense without the run's own settings
+        names = {key: resumed.settings[key] for key in ("agent.name", "env.name", "preset")}
+        fresh = _configure(names | given, run, None, agent.context.spaces)
+        if kept := resume.kept_settings(config, fresh):
+            notes.append(f"Kept from {run.config}, though not given now: {' '.join(kept)}")
+    if resumed.env_step >= config.steps:
+        if "init.checkpoint" in given and "origin.init" not in given:
+            resume.check_same_source(run, resumed, identify_weights(given["init.checkpoint"]))
+        notes.append(
+            f"This run is finished, at step {resumed.env_step:,}. "
+            "Raise steps to go on, or choose another logdir to start again."
+        )
+        return config, None
+    past = resume.resumed_origin(run, resumed)
+    listed = [(key, str(old), str(new)) for key, (old, new) in changes.items()]
+    origin = Origin(
+        versions=tuple(dict.fromkeys([*(past.versions or [FORMAT_1_VERSION]), code_version()])),
+        init=past.init,
+        data=config.origin.data,
+        changes=(*past.changes, *listed),
+    )
+    lines = [f"Resuming from step {resumed.env_step:,}"]
+    lines += [f"{resume.label(key)}: {old} -> {new}" for key, old, new in listed]
+    return config.model_copy(update={"origin": origin}), "\n  ".join(lines)
+
+
 def _inherit(user: Flat) -> tuple[Flat, Restore | None]:
     """For a new run: the user's settings over those that its checkpoint and episodes bring."""
     chosen, restore = check(user), None
@@ -125,10 +167,21 @@ def _open_simulators(
 ) -> tuple[EnvBatch | None, Evaluator | None]:
     if config.env.name == NO_SIMULATOR:
         return None, None
-    envs = None
+    envs, copies = None, probe_copies(config.env)
     if config.collects:
+        several = config.env.count > 1 or config.agent.get("workers", 1) != 1
+        if several and copies is Copies.SHARED:
+            raise UserError(
+                f"Copies of {config.env.name} disturb each other or cannot start, so only one can "
+                "run. Set env.count=1"
+                + " agent.workers=1" * ("workers" in config.agent)
+                + ", or env.independent=true if that does no harm."
+            )
         envs = cleanup.enter_context(closing(EnvBatch(config.env, config.seed)))
-    evaluator = Evaluator(config.env, config.eval.episodes, config.seed)
+        if several:  # the user vouches for them, where a probe cannot
+            copies = Copies.INDEPENDENT
+    borrowed = envs.simulator if envs and copies is not Copies.INDEPENDENT else None
+    evaluator = Evaluator(config.env, config.eval.episodes, config.seed, copies, borrowed)
     return envs, cleanup.enter_context(closing(evaluator))
 
 
@@ -149,5 +202,5 @@ def _open_dataset(
             "Choose a logdir outside it."
         )
     if evaluator is None:
-        return Dataset(folder, config.env)
-    return Dataset(folder, config.env, evaluator.spaces, evaluator.simulator.state_parts)
+        return Dataset(config.data, config.env)
+    return Dataset(config.data, config.env, evaluator.spaces, evaluator.state_parts)

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, held back until the run is at a point that it can be resumed from."""
+"""Signals that would end the process, held back until the run can be resumed."""
 
 import os
 import signal
@@ -12,6 +12,8 @@ from typing import ClassVar, NoReturn
 PATIENCE_SECONDS = 5.0
 # Launchers often deliver one signal twice.
 _ECHO_SECONDS = 0.5
+# A closed terminal, and the warnings that schedulers send before a time limit.
+OTHER_SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 
 
 class Stopped(BaseException):
@@ -36,7 +38,7 @@ class Stop:
         """Leave as the signal would have made the process leave."""
         if self.signal in (None, signal.SIGINT):
             raise KeyboardInterrupt
-        raise SystemExit(128 + signal.SIGTERM)
+        raise SystemExit(128 + int(self.signal or 0))
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -50,7 +52,9 @@ class Stop:
                 self.check()
 
         on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+        # Only if they would kill: nohup ignores SIGHUP, and a launcher may answer SIGUSR1.
+        unanswered = [each for each in OTHER_SIGNALS if signal.getsignal(each) == signal.SIG_DFL]
+        numbers = [signal.SIGINT, signal.SIGTERM, *unanswered] if on_main_thread else []
         previous = {number: signal.signal(number, handle) for number in numbers}
         Stop.current = self
         try:

@@ -9,7 +9,7 @@ from worldmodel.config.parsing import Source, parse
 from worldmodel.console import say
 from worldmodel.errors import RunError
 from worldmodel.runs.checkpoints import load_checkpoint
-from worldmodel.runs.folder import RunFolder
+from worldmodel.runs.naming import run_folder
 from worldmodel.training.crew import Crew
 from worldmodel.training.evaluation import Evaluation
 from worldmodel.training.loop import Loop
@@ -39,7 +39,7 @@ def train(*sources: Source, **settings: Any) -> Result:
         train("env.obs=pixels", env="dmc:walker-walk", steps=100_000, eval={"episodes": 5})
     """
     user = parse([*sources, settings])
-    run = RunFolder.of(user)
+    run = run_folder(user)
     with ExitStack() as cleanup:
         resumed = None
         if run.saved_steps():

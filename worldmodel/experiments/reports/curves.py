@@ -1,14 +1,15 @@
 """Finding run folders, and reading each one's settings and evaluations."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from worldmodel.config.formats import FORMAT_1_VERSION
 from worldmodel.config.parsing import Flat, read_settings
+from worldmodel.config.secrets import redact
 from worldmodel.errors import UserError
 from worldmodel.experiments.sweeps.grid import MAX_RUNS
 from worldmodel.runs.folder import RunFolder
@@ -61,7 +62,7 @@ def read_curves(paths: Iterable[Path], steps: int | None, notes: list[str]) -> l
 
 
 def _read(name: str, run: RunFolder, cut: int | None) -> Curve:
-    settings = read_settings(run.config)
+    settings = redact(read_settings(run.config))
     for key in ("agent.name", "env.name", "seed", "steps"):
         if key not in settings:
             raise UserError(f"its config.yaml has no {key}.")
@@ -78,14 +79,19 @@ def _read(name: str, run: RunFolder, cut: int | None) -> Curve:
         raise UserError("an evaluation of it is not a number.")
     if not len(table):
         raise UserError("it has no evaluation yet.")
-    return Curve(name, settings | _changed_midway(run), cut or int(settings["steps"]), *table.T)
+    settings.setdefault("origin.versions", [FORMAT_1_VERSION])
+    changes = (
+        settings.pop("origin.changes")
+        if "origin.changes" in settings
+        else run.changes_in_format_1()
+    )
+    return Curve(name, settings | _in_turn(changes), cut or int(settings["steps"]), *table.T)
 
 
-def _changed_midway(run: RunFolder) -> Flat:
+def _in_turn(changes: Iterable[Sequence[str]]) -> Flat:
     """Each setting that a resumed run changed, as all its values in turn."""
-    history = run.history.read_text(encoding="utf-8") if run.history.exists() else ""
     values: Flat = {}
-    for key, old, new in re.findall(r"^  ([\w.]+): (.*) -> (.*)$", history, re.MULTILINE):
+    for key, old, new in changes:
         values[key] = f"{values.get(key, old)}->{new}"
     return values
 

@@ -1,9 +1,10 @@
 """Which runs are seeds of one experiment, and what sets the experiments apart."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,19 @@ from worldmodel.experiments.reports.curves import Curve
 _RULES = ("env.time_limit", "env.kwargs")
 _TASK = (*_RULES, "env.obs", "env.hide", "env.camera")
 # These change how long a run takes, and its rounding, but not what it learns.
-_SPEED = ("device", "threads", "compile", "cuda_graphs", "precision", "env.workers")
-_INCIDENTAL = ("format", "seed", "logdir", "preset", "eval", "checkpoint", "log", "wandb")
+_SPEED = (
+    "device",
+    "threads",
+    "compile",
+    "cuda_graphs",
+    "precision",
+    "env.workers",
+    "env.independent",
+)
+_INCIDENTAL = ["format", "seed", "logdir", "preset", "eval", "checkpoint", "log", "wandb"]
+_INCIDENTAL += ["origin.versions", "env.state_parts", "env.scale_images", "data.check"]
+# What a path held when a run read it. One path may have held several things in turn.
+_CONTENTS = {"init.checkpoint": "origin.init", "data.episodes": "origin.data"}
 _ENV_DEFAULTS = EnvSettings().model_dump(mode="json")
 
 
@@ -73,6 +85,7 @@ def group_runs(curves: list[Curve], ignore: Sequence[str], notes: list[str]) -> 
         if not any(is_under(key, [name]) for key in keys):
             raise unknown("setting to ignore", name, keys)
     skipped = ["agent.name", "env.name", *_TASK, *_SPEED, *_INCIDENTAL, "steps", *ignore]
+    skipped += [contents for path, contents in _CONTENTS.items() if is_under(path, ignore)]
     ignored = [key for key in keys if is_under(key, ignore)]
     keys = [key for key in keys if not is_under(key, skipped)]
     if ignore:
@@ -91,7 +104,12 @@ def group_runs(curves: list[Curve], ignore: Sequence[str], notes: list[str]) -> 
             for key in [*keys, "steps"]
             if any(len(_values(members, key)) > 1 for members in tasks.values())
         ]
-        if by_task := [k for k in keys if k not in telling and len(_values(runs, k)) > 1]:
+        for path, contents in _CONTENTS.items():
+            by_path = split(runs, partial(_value, key=path)).values()
+            if contents in telling and all(len(_values(own, contents)) == 1 for own in by_path):
+                telling.remove(contents)
+        settings = [key for key in keys if key not in _CONTENTS.values()]
+        if by_task := [k for k in settings if k not in telling and len(_values(runs, k)) > 1]:
             notes.append(
                 f"{agent} has different settings on different tasks: {', '.join(by_task)}."
             )
@@ -101,6 +119,10 @@ def group_runs(curves: list[Curve], ignore: Sequence[str], notes: list[str]) -> 
     for group in groups:
         _note_caveats(group, notes)
     notes += _differences_between_agents(groups, keys)
+    versions = Counter(" then ".join(curve.settings["origin.versions"]) for curve in curves)
+    if len(versions) > 1 or " then " in min(versions):
+        listed = "; ".join(f"{count} by {name}" for name, count in sorted(versions.items()))
+        notes.append(f"The runs were made by different versions of the code: {listed}.")
     return sorted(groups, key=lambda group: (group.task, group.method))
 
 
@@ -186,6 +208,6 @@ def _value(curve: Curve, key: str) -> str:
 
 
 def _text(value: Any) -> str:
-    return (
-        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
-    )
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"), default=str)

@@ -12,7 +12,7 @@ class Point(NamedTuple):
     method: str
     steps: int
     mean_return: float
-    seeds: int
+    seeds: int | None  # not every paper says
     source: str
 
 
@@ -28,7 +28,8 @@ def _points() -> dict[tuple[str, str | None], list[Point]]:
     text = (resources.files(__package__) / "published.csv").read_text(encoding="utf-8")
     points: dict[tuple[str, str | None], list[Point]] = {}
     for row in csv.DictReader(text.splitlines()):
-        numbers = int(row["env_steps"]), float(row["mean_return"]), int(row["seeds"])
-        point = Point(row["method"], *numbers, row["source"])
+        numbers = int(row["env_steps"]), float(row["mean_return"])
+        seeds = int(row["seeds"]) if row["seeds"] else None
+        point = Point(row["method"], *numbers, seeds, row["source"])
         points.setdefault((row["observation"], row["task"]), []).append(point)
     return points

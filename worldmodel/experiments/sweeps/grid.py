@@ -12,9 +12,12 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 
 from worldmodel.config.layers import check, resolve
 from worldmodel.config.parsing import Flat, flatten, is_under, nest
-from worldmodel.config.schema import Config, validate
+from worldmodel.config.schema import NO_SIMULATOR, Config, validate
+from worldmodel.config.secrets import redact
 from worldmodel.errors import UserError
-from worldmodel.runs.folder import RunFolder, run_name
+from worldmodel.runs.folder import RunFolder
+from worldmodel.runs.metrics import evaluation_returns
+from worldmodel.runs.naming import default_folder
 from worldmodel.settings import Settings
 
 MAX_RUNS = 10_000
@@ -83,6 +86,14 @@ class Run:
         """Its own, or else its agent's default."""
         return resolve(self.settings).steps
 
+    def is_finished(self) -> bool:
+        """The last checkpoint is written before the last evaluation."""
+        saved = self.folder.saved_steps()
+        if not saved or saved[-1] < self.steps:
+            return False
+        is_evaluated = self.chosen.env.name != NO_SIMULATOR
+        return not is_evaluated or saved[-1] in evaluation_returns(self.folder.metrics)
+
     def file(self, suffix: str) -> Path:
         """Kept beside the run folder, which only the run itself writes to."""
         return self.folder.path.parent / "logs" / f"{self.folder.path.name}{suffix}"
@@ -114,21 +125,23 @@ def expand(user: Flat, overrides: Flat, root: Path) -> tuple[SweepSettings, list
             if repeated := varied.keys() & choice.keys():
                 raise UserError(f"Two axes of the grid set '{min(repeated)}'. Keep one.")
             varied |= choice
-        label = " ".join(f"{key.removesuffix('.name')}={value}" for key, value in varied.items())
+        shown = redact(varied).items()
+        label = " ".join(f"{key.removesuffix('.name')}={value}" for key, value in shown)
         settings = shared | varied
         if overrides.get("preset") == "debug":  # a trial, which the file must not make long
             for key in {"steps", "eval.every"} - overrides.keys():
                 settings.pop(key, None)
         try:
-            name = run_name(settings)
+            folder = default_folder(settings, root)
         except UserError as error:
             raise UserError(f"{error} (In the run with {label})" if label else error) from None
-        if name in runs:
+        if (name := folder.path.name) in runs:
             raise UserError(
                 f"'{runs[name].label}' and '{label}' are the same run. Remove the repeat; "
                 "steps, threads, device and logging do not make a new run."
             )
-        runs[name] = Run(settings, label or name, RunFolder(root / name))
+        is_ambiguous = not label or redact(varied) != varied
+        runs[name] = Run(settings, f"{label} {name}".strip() if is_ambiguous else label, folder)
     return validate(SweepSettings, options, "sweep."), list(runs.values())
 
 

@@ -1,10 +1,12 @@
 """A sweep's runs as a Slurm job array, through submitit."""
 
 import hashlib
+import json
 import math
 import os
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
@@ -15,28 +17,37 @@ from submitit.core.utils import FailedJobError
 from worldmodel.console import say
 from worldmodel.errors import UserError
 from worldmodel.experiments.sweeps.grid import Run, SweepSettings, most_threads
-from worldmodel.experiments.sweeps.launchers import note, note_death, start_training, write_settings
+from worldmodel.experiments.sweeps.launchers import (
+    note,
+    note_death,
+    secrets_of,
+    start_training,
+    write_settings,
+)
 
 _MAX_ARRAY = 1_000  # Slurm's default limit
 _MAX_TIMEOUTS = 1_000
 _CPUS_WITH_A_GPU = 4
 _SECONDS_TO_SAVE = 90
 _SECONDS_BETWEEN_QUERIES = 5
+# sbatch passes the environment on to its jobs, whereas a job itself is pickled to a file.
+_SECRETS_BY_RUN = "WORLDMODEL_SECRETS_BY_RUN"
 
 
 class Job:
     """What runs on the node. Before a time-out, submitit calls `checkpoint` and requeues it."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, settings: Path, log: Path) -> None:
+        self._settings, self._log = settings, log
         self._process: subprocess.Popen | None = None
 
     def __call__(self) -> None:
-        self._process = start_training(self._run)
+        secrets = json.loads(os.environ.get(_SECRETS_BY_RUN, "{}")).get(self._settings.stem, [])
+        self._process = start_training(self._settings, self._log, secrets)
         # Not `wait`, whose lock `checkpoint` would find held: it interrupts this very thread.
         while (status := self._process.poll()) is None:
             sleep(0.2)
-        note_death(self._run, status)
+        note_death(self._log, status)
         if status:
             raise SystemExit(1)
 
@@ -46,7 +57,7 @@ class Job:
                 training = psutil.Process(self._process.pid)
                 training.terminate()
                 training.wait()
-        return submitit.helpers.DelayedSubmission(Job(self._run))
+        return submitit.helpers.DelayedSubmission(Job(self._settings, self._log))
 
 
 class Slurm:
@@ -94,11 +105,15 @@ class Slurm:
         executor = submitit.SlurmExecutor(folder, max_num_timeout=_MAX_TIMEOUTS)
         executor.update_parameters(**self._parameters)
         for run in runs:
-            note(run, f"Sent to Slurm. If nothing follows, look in {folder}")
+            note(run.file(".log"), f"Sent to Slurm. If nothing follows, look in {folder}")
+        secrets = {run.folder.path.name: found for run in runs if (found := secrets_of(run))}
+        os.environ[_SECRETS_BY_RUN] = json.dumps(secrets)
         try:
-            jobs = executor.submit_array([Job(run) for run in runs])
+            jobs = executor.submit_array([Job(run.file(".yaml"), run.file(".log")) for run in runs])
         except FailedJobError as error:
             raise UserError(f"Slurm refused the jobs: {str(error).strip()}") from None
+        finally:
+            del os.environ[_SECRETS_BY_RUN]
         for run, job in zip(runs, jobs, strict=True):
             run.file(".job").write_text(job.job_id)
             self._ids[run.label], self._states[job.job_id] = job.job_id, "PENDING"

@@ -9,9 +9,8 @@ from typing import Any
 
 from worldmodel.config.layers import shipped_sweep
 from worldmodel.config.parsing import Flat, Source, is_file_name, is_runs_config, parse
-from worldmodel.config.schema import NO_SIMULATOR
 from worldmodel.console import say
-from worldmodel.errors import UserError
+from worldmodel.errors import RunError, UserError
 from worldmodel.experiments.sweeps.grid import Run, SweepSettings, expand
 from worldmodel.experiments.sweeps.launchers import Launcher, Local
 from worldmodel.experiments.sweeps.preflight import preflight
@@ -45,23 +44,27 @@ def sweep(*sources: Source, dry_run: bool = False, **settings: Any) -> Sweep:
     sweep(grid={"agent": ["planet_sac", "sac"], "seed": [0, 1, 2]}, logdir="runs/two")
     """
     files = [shipped_sweep(source) for source in sources if is_file_name(source)]
-    written = parse(files)
     overrides = parse([*(source for source in sources if not is_file_name(source)), settings])
+    varied = [f"{kind}.name" for kind in ("agent", "env") if f"grid.{kind}" in overrides]
+    written = parse(files, named=[*overrides, *varied])
     options, runs = expand(written, overrides, root := _logdir(files, written, overrides))
     if options.launcher == "slurm" and not dry_run and shutil.which("sbatch") is None:
         raise UserError("sweep.launcher=slurm needs sbatch. Run this on the cluster's login node.")
     gpus = preflight(runs, options.launcher == "local")
 
-    due = [run for run in runs if not _is_finished(run)]
+    due = [run for run in runs if not run.is_finished()]
     say(f"{len(runs)} runs, of which {len(runs) - len(due)} are finished")
     failures = {}
     if due and not dry_run:
         busy = f"Another sweep is running in {root}. Choose another logdir."
-        with (
-            claim(root, root / "logs/.lock", busy),
-            closing(_launcher(due, options, gpus)) as launcher,
-        ):
-            failures = _follow(launcher, due)
+        try:
+            with (
+                claim(root, root / "logs/.lock", busy),
+                closing(_launcher(due, options, gpus)) as launcher,
+            ):
+                failures = _follow(launcher, due)
+        except OSError as error:
+            raise RunError(f"Cannot go on with the sweep in {root}: {error}.") from None
     skipped = [run.folder.path for run in due if dry_run]
     unfinished = {*failures, *skipped}
     finished = [run.folder.path for run in runs if run.folder.path not in unfinished]
@@ -96,7 +99,7 @@ def _follow(launcher: Launcher, runs: list[Run]) -> dict[Path, str]:
                 stop.check()  # Ctrl-C reaches the runs too, which have then not failed
                 run = left.pop(label)
                 reached[label] = run.steps
-                if _is_finished(run):
+                if run.is_finished():
                     scores = list(evaluation_returns(run.folder.metrics).values())
                     outcome = f"return {scores[-1]:.1f}" if scores else "finished"
                 else:
@@ -113,16 +116,6 @@ def _follow(launcher: Launcher, runs: list[Run]) -> dict[Path, str]:
             stop.check()
     say("Stopping. The same command finishes the sweep.")
     stop.exit()
-
-
-def _is_finished(run: Run) -> bool:
-    """The last checkpoint is written before the last evaluation."""
-    saved = run.folder.saved_steps()
-    if not saved or saved[-1] < run.steps:
-        return False
-    return run.chosen.env.name == NO_SIMULATOR or saved[-1] in evaluation_returns(
-        run.folder.metrics
-    )
 
 
 def _cause(run: Run) -> str:

@@ -1,0 +1,64 @@
+"""Whether several instances of an environment can run side by side.
+
+The user's own may be a single rig, or clients of one simulator.
+"""
+
+from contextlib import ExitStack, closing
+from enum import Enum, auto
+
+import numpy as np
+
+from worldmodel.config.schema import EnvSettings
+from worldmodel.envs.env import Env, Seeds
+from worldmodel.errors import RunError, UserError
+
+_PROBE_STREAM = 2
+_PROBE_STEPS = 5
+
+
+class Copies(Enum):
+    INDEPENDENT = auto()
+    SHARED = auto()  # a second one cannot start, or changes what the first sees
+    UNKNOWN = auto()  # a seed does not repeat an episode, so there is no telling
+
+
+def probe_copies(settings: EnvSettings) -> Copies:
+    """Play a few steps alone, and again beside a second instance."""
+    if settings.independent is not None:
+        return Copies.INDEPENDENT if settings.independent else Copies.SHARED
+    if not settings.name.startswith("gym:"):
+        return Copies.INDEPENDENT
+    with closing(Env(settings, Seeds(0, _PROBE_STREAM))) as env:
+        if env.simulator.repeatable:
+            return Copies.INDEPENDENT
+        alone = _play(env)
+    try:
+        if _play_afresh(settings, with_company=True) == alone:
+            return Copies.INDEPENDENT
+    except UserError:
+        return Copies.SHARED
+    return Copies.SHARED if _play_afresh(settings, with_company=False) == alone else Copies.UNKNOWN
+
+
+def _play_afresh(settings: EnvSettings, with_company: bool) -> list[bytes]:
+    with ExitStack() as cleanup:
+        envs = [
+            cleanup.enter_context(closing(Env(settings, Seeds(seed, _PROBE_STREAM))))
+            for seed in range(1 + with_company)
+        ]
+        return _play(*envs)
+
+
+def _play(env: Env, other: Env | None = None) -> list[bytes]:
+    """All that `env` sees. Actions are small, as this may be a real machine."""
+    still, seen = env.spaces.blank_action(), []
+    nudge = np.full_like(still, env.spaces.action_size - 1 if env.spaces.discrete else 0.1)
+    try:
+        for _ in range(_PROBE_STEPS):
+            seen += [np.asarray(value).tobytes() for value in env.step(still)[0].values()]
+            if other:
+                other.step(nudge)
+                other.step(nudge)
+    except RunError:
+        seen.append(b"failed")
+    return seen
