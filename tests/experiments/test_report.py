@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import worldmodel
 from worldmodel.cli import main
 from worldmodel.config.layers import resolve
-from worldmodel.config.parsing import parse
+from worldmodel.config.parsing import parse, read_yaml
 from worldmodel.config.yaml_text import dump_yaml
 from worldmodel.experiments.outputs import Table
 from worldmodel.experiments.reports.statistics import interquartile_mean, mean_with_interval
@@ -145,11 +145,18 @@ def test_an_ablation_on_one_task_leaves_the_default_method_whole(tmp_path, repor
     assert (method, tasks, iqm) == ("planet_sac", 2, pytest.approx((0.8 + 0.051) / 2))
 
 
-def test_a_run_that_changed_a_setting_midway_stands_apart(tmp_path, report):
+@pytest.mark.parametrize("stored_format", [1, 2])
+def test_a_run_that_changed_a_setting_midway_stands_apart(tmp_path, report, stored_format):
     for seed in range(2):
         make_run(tmp_path / str(seed), [0, seed], f"seed={seed}", "agent.batch=9")
     changes = "Resuming from step 5\n  agent.batch: 8 -> 9\n  steps: 5 -> 50000\n"
-    (tmp_path / "0/history.txt").write_text(changes)
+    config = read_yaml(path := tmp_path / "0/config.yaml")
+    if stored_format == 1:
+        (tmp_path / "0/history.txt").write_text(changes)
+        del config["origin"]
+    else:
+        config["origin"]["changes"] = [["agent.batch", "8", "9"], ["steps", "5", "50000"]]
+    path.write_text(dump_yaml(config | {"format": stored_format}))
     assert {method for _, method in scores(report())} == {
         "planet_sac batch=8->9",
         "planet_sac batch=9",
