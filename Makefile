@@ -11,7 +11,7 @@ setup: .venv/.installed
 
 # The optional packages. Box2D has no wheel: it needs a C++ compiler, and swig on the PATH.
 extras: setup
-	$(BIN)/python -m pip install highway-env==1.12.2 'swig==4.*'
+	$(BIN)/python -m pip install highway-env==1.12.2 torchvision==0.29.2 'swig==4.*'
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --no-build-isolation box2d-py==2.3.8
 
 test: setup

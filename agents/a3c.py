@@ -1,7 +1,7 @@
 """Asynchronous advantage actor-critic (Mnih et al., arXiv 1602.01783).
 
-This is one worker. With several, `training/crew.py` runs the others, and an optimiser step then
-applies this worker's gradient to the shared parameters and pulls them back.
+This is one worker. With several, `training/workers.py` runs the others, and an optimiser step
+then applies this worker's gradient to the shared parameters and pulls them back.
 """
 
 from collections.abc import Sequence
@@ -10,11 +10,12 @@ from typing import Any
 from torch import Tensor
 
 from worldmodel.data.steps import Steps, stack
-from worldmodel.models.networks import Tensors, masked_mean
+from worldmodel.models.losses import as_metrics, masked_mean, weighted_sum
+from worldmodel.models.networks import Tensors
 from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.training.agent import Context, Metrics, to_tensors
-from worldmodel.training.policy_agent import PolicyAgent
 
+from .common.policy_agent import PolicyAgent
 from .settings import A3cSettings
 
 
@@ -25,6 +26,11 @@ class A3c(PolicyAgent):
     def __init__(self, settings: A3cSettings, context: Context) -> None:
         super().__init__(settings, context, has_critic=True)
         self.workers, self.locks = settings.workers, settings.lock
+        self.loss_weights = {
+            "actor_loss": 1.0,
+            "critic_loss": settings.critic_weight,
+            "entropy": -settings.entropy,
+        }
         self._rollout: list[Steps] = []
         self._backward = context.backend.capture(self.backward)
 
@@ -45,10 +51,11 @@ class A3c(PolicyAgent):
     def backward(self, steps: Tensors) -> tuple[Sequence[Tensor], Metrics]:
         self.track({key: value[self.encoder.frames :] for key, value in steps.items()})
         with self.context.backend.autocast():
-            loss, metrics = self.loss(steps)
-        return self.optimisers["policy"].gradients(loss), metrics
+            terms = self.loss_terms(steps)
+        gradients = self.optimisers["policy"].gradients(weighted_sum(terms, self.loss_weights))
+        return gradients, as_metrics("a3c", terms)
 
-    def loss(self, steps: Tensors) -> tuple[Tensor, Metrics]:
+    def loss_terms(self, steps: Tensors) -> Tensors:
         """On (time, environments, ...) steps, of which the first only fill the frame stack."""
         settings, start = self.settings, self.encoder.frames - 1
         features = self.features(steps, start)
@@ -65,12 +72,7 @@ class A3c(PolicyAgent):
         actor_loss = -masked_mean(log_prob * advantage.detach(), valid)
         critic_loss = masked_mean(advantage.square(), valid)
         entropy = masked_mean(entropies, valid)
-        terms = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
-        metrics = {f"a3c/{key}": term.detach() for key, term in terms.items()}
-        return (
-            actor_loss + settings.critic_weight * critic_loss - settings.entropy * entropy,
-            metrics,
-        )
+        return {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
 
     def state_dict(self) -> dict[str, Any]:
         return {"rollout": self._rollout}

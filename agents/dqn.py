@@ -6,31 +6,28 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from worldmodel.backend.optimiser import Optimiser
+from worldmodel.backend.targets import copy_statistics, soft_update, target_copy
 from worldmodel.data.steps import Steps
-from worldmodel.models.frames import Experience, FrameEncoder
-from worldmodel.models.networks import Tensors, masked_mean
-from worldmodel.models.q_network import Choices, FactoredQ, action_value
-from worldmodel.models.targets import follow, target_copy
+from worldmodel.models.losses import as_metrics, masked_mean
+from worldmodel.models.networks import Tensors
+from worldmodel.models.q_network import ActionChoices, FactoredQ, action_value
 from worldmodel.training.agent import Context, Metrics, fields_to_tensors
-from worldmodel.training.exploration import perturb, scale_at
-from worldmodel.training.optimiser import Optimiser
-from worldmodel.training.transition_agent import TransitionAgent
 
+from .common.exploration import perturb, scale_at
+from .common.transition_agent import TransitionAgent
+from .common.transitions import Experience
 from .settings import DqnSettings
 
 
 class Dqn(TransitionAgent):
     settings_class = DqnSettings
     settings: DqnSettings
-    architecture = {  # noqa: RUF012
-        "encoder": FrameEncoder.ARCHITECTURE,
-        "critic": ("layers", "duelling", "bins", "target_network", *FrameEncoder.ARCHITECTURE),
-    }
 
     def __init__(self, settings: DqnSettings, context: Context) -> None:
         super().__init__(settings, context)
         spaces, backend = context.spaces, context.backend
-        self.choices = Choices(spaces.action_size, spaces.discrete, settings.bins)
+        self.choices = ActionChoices(spaces.action_size, spaces.discrete, settings.bins)
         head = FactoredQ(
             self.encoder.size, self.choices, settings.layers, settings.duelling, settings
         )
@@ -47,6 +44,7 @@ class Dqn(TransitionAgent):
         self._learn = backend.capture(self.learn)
 
     def act(self, step: Steps, state: Tensors, explore: bool) -> tuple[np.ndarray, Tensors]:
+        # The prefill is of random bins, as no other action has a value.
         epsilon = (
             torch.ones(()) if self.is_prefilling else scale_at(self.settings.epsilon, self.env_step)
         )
@@ -59,7 +57,7 @@ class Dqn(TransitionAgent):
     def policy(
         self, step: Tensors, window: Tensors, explore: bool, epsilon: Tensor
     ) -> tuple[Tensor, Tensors]:
-        features, window = self.encoder.see(step, window)
+        features, window = self.encoder.encode_step(step, window)
         choice = self.online[1](features).argmax(-1)
         if explore:
             choice = perturb(choice, epsilon, self.choices.count)
@@ -73,14 +71,15 @@ class Dqn(TransitionAgent):
             metrics = self._learn(batch)
         is_due = self.updates * count % settings.target_every < count
         if metrics and settings.target_network and is_due:
-            follow(self.target.parameters(), self.online.parameters(), 1.0)
+            soft_update(self.target.parameters(), self.online.parameters(), tau=1.0)
+            copy_statistics(self.target, self.online)
         return metrics
 
     def learn(self, batch: Experience) -> Metrics:
         with self.context.backend.autocast():
             loss, value = self.loss(batch)
         self.optimisers["critic"].minimise(loss)
-        return {"dqn/loss": loss.detach(), "dqn/value": value.mean()}
+        return as_metrics("dqn", {"loss": loss, "value": value})
 
     def loss(self, batch: Experience) -> tuple[Tensor, Tensor]:
         """The mean squared temporal-difference error, and the values."""

@@ -1,5 +1,8 @@
 """PlaNet's world model (arXiv 1811.04551), with soft actor-critic (arXiv 1812.05905) in place
 of its planner. SAC reads the model's latents with the gradient stopped.
+
+An update starts at `learn`. The model's loss terms are in `worldmodel/models/world_model.py`, and
+SAC's in `common/sac_head.py`.
 """
 
 from typing import Any
@@ -8,19 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from worldmodel.backend.optimiser import Optimiser
 from worldmodel.data.steps import Steps
-from worldmodel.models.imagination import imagine
+from worldmodel.models.losses import weighted_sum
 from worldmodel.models.networks import Tensors
 from worldmodel.models.returns import is_transition, n_step_returns
-from worldmodel.models.rssm import Latent
-from worldmodel.models.sac import SoftActorCritic, Transitions
-from worldmodel.models.transition_pool import TransitionPool
+from worldmodel.models.rssm import Latent, rollout
+from worldmodel.models.world_model import WorldModel
 from worldmodel.training.agent import Context, Metrics, to_tensors
-from worldmodel.training.exploration import perturb, scale_at
-from worldmodel.training.model_learner import MODEL_ARCHITECTURE, ModelLearner
 from worldmodel.training.replay_agent import ReplayAgent
-from worldmodel.training.sac_learner import SacLearner, sac_architecture
 
+from .common.exploration import perturb, scale_at
+from .common.sac_head import SacHead
+from .common.transitions import Transitions
 from .settings import PlanetSacSettings
 
 State = tuple[Tensor, Tensor]  # h and s
@@ -29,24 +32,24 @@ State = tuple[Tensor, Tensor]  # h and s
 class PlanetSac(ReplayAgent):
     settings_class = PlanetSacSettings
     settings: PlanetSacSettings
-    architecture = MODEL_ARCHITECTURE | sac_architecture("model.rssm")
 
     def __init__(self, settings: PlanetSacSettings, context: Context) -> None:
         super().__init__(settings, context)
         spaces, backend = context.spaces, context.backend
-        self.model_learner = ModelLearner(settings, context)
-        self.model = self.world_model = self.model_learner.model
-        self.sac = SoftActorCritic(
-            self.model.rssm.size, spaces.action_size, spaces.discrete, settings.sac
+        actions, discrete = spaces.action_size, spaces.discrete
+        self.model = self.world_model = WorldModel(
+            spaces.observations, actions, settings.model, discrete
         ).to(backend.device)
-        self.components.update(dict([*self.model.named_children(), *self.sac.named_children()]))
-
+        self.sac = SacHead(self.model.rssm.size, actions, discrete, settings.sac, backend)
+        self.components.update(dict(self.model.named_children()) | self.sac.components)
+        self.optimisers["model"] = Optimiser(self.model.parameters(), settings.adam)
+        self.optimisers |= self.sac.optimisers
         self.pool = TransitionPool(settings.pooled_batches)
-        self.sac_learner = SacLearner(self.sac, settings.sac, backend)
-        self.optimisers = {"model": self.model_learner.optimiser} | self.sac_learner.optimisers
+
         self._policy = backend.capture(self.policy, to_host=True)
         self._update_model = backend.capture(self.update_model)
-        self._update_sac = backend.capture(self.sac_learner.update)
+        # One SAC update is compiled, and called several times, which keeps compiling short.
+        self._update_sac = backend.capture(self.sac.update)
         self._train_head = backend.graph(self.train_head)
 
     def initial_state(self, batch: int) -> State:
@@ -55,18 +58,15 @@ class PlanetSac(ReplayAgent):
     def act(self, step: Steps, state: State, explore: bool) -> tuple[np.ndarray, State]:
         scale = scale_at(self.settings.exploration, self.env_step)
         action, state = self._policy(to_tensors(step), state, explore, scale)
-        if explore and self.is_prefilling:
-            return self.random_actions(len(action)), state
-        return action.cpu().numpy(), state
+        return self.unless_prefilling(action, explore), state
 
     @torch.no_grad()
     def policy(
         self, step: Tensors, state: State, explore: bool, scale: Tensor
     ) -> tuple[Tensor, State]:
         h, s = state
-        latent = self.model.filter(
-            h, s, step, (torch.randn_like if explore else torch.zeros_like)(s)
-        )
+        noise = torch.randn_like(s) if explore else torch.zeros_like(s)
+        latent = self.model.filter(h, s, step, noise)
         samples = self.settings.exploration.mode == "sample"
         action = self.sac.actor.act(latent.belief(), explore and samples)
         if explore and not samples:
@@ -86,17 +86,33 @@ class PlanetSac(ReplayAgent):
         self.pool.add(*transitions)
         return metrics | self._train_head()
 
+    def update_model(self, batch: Tensors) -> tuple[list[Transitions], Metrics]:
+        """Returns real and imagined transitions for SAC."""
+        model, optimiser, autocast = (
+            self.model,
+            self.optimisers["model"],
+            self.context.backend.autocast,
+        )
+        if optimiser.trainable:
+            with autocast():
+                terms, metrics, posterior = model.loss_terms(batch, self.env_step_tensor)
+            optimiser.minimise(weighted_sum(terms, model.loss_weights))
+        else:  # all of it is frozen, so only the latents are wanted
+            with autocast():
+                metrics, posterior = {}, model.observe(batch, model.noise(*batch["reward"].shape))
+
+        posterior = posterior.map(Tensor.detach)  # no gradient of SAC's reaches the model
+        real = self.transitions(batch, posterior)
+        if not self.settings.imagination.steps:
+            return [real], metrics
+        with autocast():
+            return [real, self.imagine(posterior, real.valid)], metrics
+
     def train_head(self) -> Metrics:
-        metrics: dict[str, Tensor] = {}
+        metrics: Tensors = {}
         for _ in range(self.settings.sac_updates):
             metrics |= self._update_sac(self.pool.sample(self.settings.sac.batch))
         return metrics
-
-    def update_model(self, batch: Tensors) -> tuple[list[Transitions], Metrics]:
-        posterior, metrics = self.model_learner.update(batch)
-        real = self.transitions(batch, posterior)
-        imagined = [self.imagined(posterior, real.valid)] if self.settings.imagination.steps else []
-        return [real, *imagined], metrics
 
     def transitions(self, batch: Tensors, posterior: Latent) -> Transitions:
         """L latents give L - 1 transitions, less those in which the state is still warming up."""
@@ -106,17 +122,31 @@ class PlanetSac(ReplayAgent):
         reward = self.model.reward.scale(steps["reward"][1:])
         discount = sac.discount * ~steps["is_terminal"][1:]
         returns = n_step_returns(reward, discount, valid, sac.n_step)
-        return Transitions.along(posterior.belief()[skip:], steps["action"][1:], returns, valid)
+        return Transitions.from_sequences(
+            posterior.belief()[skip:], steps["action"][1:], returns, valid
+        )
 
-    def imagined(self, posterior: Latent, valid: Tensor) -> Transitions:
-        """Short rollouts of the policy in the model, each from the start of a real transition."""
-        skip, wanted = self.settings.warm_up, self.settings.imagination
-        rows = torch.randint(len(valid), (wanted.rollouts,), device=valid.device)
-        start = posterior.map(lambda part: part[skip:-1].flatten(0, 1)[rows])
-        with self.context.backend.autocast():
-            return imagine(
-                self.model, self.sac.actor, self.settings.sac, start, valid[rows], wanted.steps
-            )
+    @torch.no_grad()
+    def imagine(self, posterior: Latent, is_real: Tensor) -> Transitions:
+        """Short rollouts of the policy in the model, each from the start of a real transition.
+
+        A row counts while the model expects the task to go on.
+        """
+        model, sac, wanted = self.model, self.settings.sac, self.settings.imagination
+        rows = torch.randint(len(is_real), (wanted.rollouts,), device=is_real.device)
+        start = posterior.map(lambda part: part[self.settings.warm_up : -1].flatten(0, 1)[rows])
+        latents, actions = rollout(
+            model.rssm,
+            start,
+            wanted.steps,
+            lambda _, latent: self.sac.actor.act(latent.belief(), explore=True),
+        )
+        imagined = Latent.stack([start, *latents])
+        arrivals = imagined.features()[1:]  # (steps, rollouts, size)
+        goes_on = model.continuation_probability(arrivals)
+        valid = torch.cat([is_real[rows][None], goes_on[:-1] > 0.5]).cumprod(0).bool()
+        returns = n_step_returns(model.reward(arrivals), sac.discount * goes_on, valid, sac.n_step)
+        return Transitions.from_sequences(imagined.belief(), torch.stack(actions), returns, valid)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"pool": self.pool.state_dict()}
@@ -124,3 +154,39 @@ class PlanetSac(ReplayAgent):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.pool.load_state_dict(state["pool"])
+
+
+class TransitionPool:
+    """The transitions of the last few model updates.
+
+    One model batch is a few sequences of near-identical neighbours. Mixing several batches
+    gives varied minibatches without encoding anything twice.
+    """
+
+    def __init__(self, batches: int) -> None:
+        self._batches = batches
+        self._rows: Transitions | None = None
+        self._oldest = 0  # which batch
+
+    def add(self, *groups: Transitions) -> None:
+        """Replace the oldest batch. A batch of another size replaces them all."""
+        batch = Transitions(*(torch.cat(parts) for parts in zip(*groups, strict=True)))
+        size = len(batch.valid)
+        if self._rows is None or len(self._rows.valid) != size * self._batches:
+            self._rows = Transitions(*(torch.cat([part] * self._batches) for part in batch))
+        start = self._oldest % self._batches * size
+        for kept, part in zip(self._rows, batch, strict=True):
+            kept[start : start + size] = part
+        self._oldest = (self._oldest + 1) % self._batches
+
+    def sample(self, count: int) -> Transitions:
+        assert self._rows is not None, "nothing has been added"
+        picks = torch.randint(len(self._rows.valid), (count,), device=self._rows.valid.device)
+        return Transitions(*(part.index_select(0, picks) for part in self._rows))
+
+    def state_dict(self) -> list[Any]:
+        return [] if self._rows is None else [self._oldest, *self._rows]
+
+    def load_state_dict(self, state: list[Any]) -> None:
+        if state:
+            self._oldest, self._rows = state[0], Transitions(*state[1:])

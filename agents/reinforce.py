@@ -8,51 +8,51 @@ from torch import Tensor
 
 from worldmodel.data.open_episodes import OpenEpisodes
 from worldmodel.data.steps import Steps, concatenate, pad_to_a_power_of_two
-from worldmodel.models.networks import Tensors, masked_mean
+from worldmodel.models.losses import as_metrics, masked_mean, weighted_sum
+from worldmodel.models.networks import Tensors
 from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.training.agent import Context, Metrics, to_tensors
-from worldmodel.training.policy_agent import PolicyAgent
 
+from .common.policy_agent import PolicyAgent
 from .settings import ReinforceSettings
 
 
 class Reinforce(PolicyAgent):
     settings_class = ReinforceSettings
     settings: ReinforceSettings
-    architecture = PolicyAgent.architecture | {
-        "critic": ("baseline", *PolicyAgent.architecture["critic"])
-    }
 
     def __init__(self, settings: ReinforceSettings, context: Context) -> None:
         super().__init__(settings, context, has_critic=settings.baseline)
+        self.loss_weights = {"actor_loss": 1.0, "critic_loss": 1.0, "entropy": -settings.entropy}
         self._open = OpenEpisodes(context.spaces, context.env_count)
         self._finished: list[Steps] = []
+        # Not compiled: that would take a compilation for each length of episode.
         self._learn = context.backend.graph(self.learn)
 
     def observe(self, step: Steps) -> None:
         self._open.add(step)
         self.end_episodes(step["is_last"])
 
-    def end_episodes(self, lanes: np.ndarray) -> None:
-        self._finished += [self._open.close(lane) for lane in lanes.nonzero()[0].tolist()]
+    def end_episodes(self, mask: np.ndarray) -> None:
+        self._finished += [self._open.close(index) for index in mask.nonzero()[0].tolist()]
 
     def update(self) -> Metrics | None:
         if len(self._finished) < self.settings.episodes:
             return None
         backend = self.context.backend
         episodes, self._finished = concatenate(self._finished), []
-        self.track(_as_one_lane(episodes, backend.device))
+        self.track(_as_one_sequence(episodes, backend.device))
         if backend.cuda_graphs:  # there is one for each length, so keep those few
             episodes = pad_to_a_power_of_two(episodes)
-        return self._learn(_as_one_lane(episodes))
+        return self._learn(_as_one_sequence(episodes))
 
     def learn(self, steps: Tensors) -> Metrics:
         with self.context.backend.autocast():
-            loss, metrics = self.loss(steps)
-        self.optimisers["policy"].minimise(loss)
-        return metrics
+            terms = self.loss_terms(steps)
+        self.optimisers["policy"].minimise(weighted_sum(terms, self.loss_weights))
+        return as_metrics("reinforce", terms)
 
-    def loss(self, steps: Tensors) -> tuple[Tensor, Metrics]:
+    def loss_terms(self, steps: Tensors) -> Tensors:
         """On episodes laid end to end: no return crosses from one to the next."""
         settings, valid = self.settings, is_transition(steps)
         reward = steps["reward"][1:]
@@ -67,9 +67,7 @@ class Reinforce(PolicyAgent):
         log_prob, entropies = self.actor.score(features, steps["action"][1:])
         actor_loss = -masked_mean(log_prob * standardise(returns.detach(), valid), valid)
         entropy = masked_mean(entropies, valid)
-        terms = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
-        metrics = {f"reinforce/{key}": term.detach() for key, term in terms.items()}
-        return actor_loss + critic_loss - settings.entropy * entropy, metrics
+        return {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
 
     def state_dict(self) -> dict[str, Any]:
         return {"open": self._open.state_dict(), "finished": self._finished}
@@ -87,5 +85,5 @@ def standardise(returns: Tensor, valid: Tensor) -> Tensor:
     return centred / (masked_mean(centred.square(), valid).sqrt() + epsilon)
 
 
-def _as_one_lane(episodes: Steps, device: torch.device | None = None) -> Tensors:
+def _as_one_sequence(episodes: Steps, device: torch.device | None = None) -> Tensors:
     return {key: value[:, None] for key, value in to_tensors(episodes, device).items()}

@@ -8,45 +8,43 @@ import torch
 from torch import Tensor
 
 from worldmodel.data.steps import Steps
-from worldmodel.models.frames import Experience, FrameEncoder
 from worldmodel.models.networks import Tensors
-from worldmodel.models.sac import SoftActorCritic
 from worldmodel.training.agent import Context, Metrics, fields_to_tensors
-from worldmodel.training.sac_learner import SacLearner, sac_architecture
-from worldmodel.training.transition_agent import TransitionAgent
 
+from .common.sac_head import SacHead
+from .common.transition_agent import TransitionAgent
+from .common.transitions import Experience
 from .settings import ModelFreeSacSettings
 
 
 class Sac(TransitionAgent):
     settings_class = ModelFreeSacSettings
     settings: ModelFreeSacSettings
-    architecture = {"encoder": FrameEncoder.ARCHITECTURE} | sac_architecture("encoder")
 
     def __init__(self, settings: ModelFreeSacSettings, context: Context) -> None:
         super().__init__(settings, context)
         spaces, backend = context.spaces, context.backend
-        self.sac = SoftActorCritic(
-            self.encoder.size, spaces.action_size, spaces.discrete, settings.sac
+        self.sac = SacHead(
+            self.encoder.size,
+            spaces.action_size,
+            spaces.discrete,
+            settings.sac,
+            backend,
+            self.encoder.parameters(),
         )
         self.sac.critic.scale = self.reward_scale
-        self.components.update({"encoder": self.encoder, **dict(self.sac.named_children())})
-        self.components.to(backend.device)
-
-        self.learner = SacLearner(self.sac, settings.sac, backend, self.encoder.parameters())
-        self.optimisers |= self.learner.optimisers
+        self.components.update({"encoder": self.encoder, **self.sac.components})
+        self.optimisers |= self.sac.optimisers
         self._policy = backend.capture(self.policy, to_host=True)
         self._learn = backend.capture(self.learn)
 
     def act(self, step: Steps, state: Tensors, explore: bool) -> tuple[np.ndarray, Tensors]:
         action, state = self._policy(fields_to_tensors(step, self.encoder.reads), state, explore)
-        if explore and self.is_prefilling:
-            return self.random_actions(len(action)), state
-        return action.cpu().numpy(), state
+        return self.unless_prefilling(action, explore), state
 
     @torch.no_grad()
     def policy(self, step: Tensors, window: Tensors, explore: bool) -> tuple[Tensor, Tensors]:
-        features, window = self.encoder.see(step, window)
+        features, window = self.encoder.encode_step(step, window)
         return self.sac.actor.act(features, explore), window
 
     def update(self) -> Metrics | None:
@@ -58,4 +56,4 @@ class Sac(TransitionAgent):
     def learn(self, batch: Experience) -> Metrics:
         with self.context.backend.autocast():
             transitions = batch.encode(self.encoder)
-        return self.learner.update(transitions)
+        return self.sac.update(transitions)

@@ -19,8 +19,6 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[1]
 DEADLINE = monotonic() + 540
-# What a run prints when it goes on without a graph, or without compiled code.
-FALLBACK_NOTICES = ("No CUDA graph is used", "eagerly")
 # Random actions score under 100, and a sound run about 800.
 MIN_CARTPOLE_RETURN = 500
 PIXELS = "env=dmc:walker-walk env.obs=pixels"
@@ -47,16 +45,16 @@ def run_python(words: str) -> None:
     print(done.stdout, end="")
     if done.returncode:
         raise CheckFailedError(f"exit status {done.returncode}")
-    for notice in FALLBACK_NOTICES:
-        if notice in done.stdout:
-            raise CheckFailedError(f"it printed '{notice}'")
 
 
 def check_learning(words: str, min_return: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         run_python(f"-m worldmodel train {words} logdir={folder}")
-        rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
-        final = [row["eval/return"] for row in rows if "eval/return" in row][-1]
+        lines = Path(folder, "metrics.jsonl").read_text().splitlines()
+    latest = {key: value for line in lines for key, value in json.loads(line).items()}
+    if latest["fallbacks"]:
+        raise CheckFailedError("the run fell back to eager code")
+    final = latest["eval/return"]
     if final < min_return:
         raise CheckFailedError(f"the return is {final:.0f}, below {min_return}")
 
@@ -70,7 +68,7 @@ CHECKS: dict[str, Callable[[], None]] = {
     "Agents, graphs against eager code, checkpoints, resuming and rendering": partial(
         run_python,
         "-m pytest -q -p no:cacheprovider "
-        "tests/training/test_cuda.py tests/training/test_on_device.py",
+        "tests/backend/test_cuda.py tests/backend/test_on_device.py",
     ),
     "Learning cartpole-swingup": partial(
         check_learning, "env=dmc:cartpole-swingup steps=20000 device=cuda", MIN_CARTPOLE_RETURN

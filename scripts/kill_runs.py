@@ -69,12 +69,12 @@ def run_with_kills(
     while True:
         process, number = start(run, folder), rng.choice(SIGNALS)
         if rng.random() < SHARE_IN_START_UP:
-            patience = rng.uniform(0, seconds[0])
+            timeout = rng.uniform(0, seconds[0])
         else:
             wait_for_training(process)
-            patience = rng.uniform(0, seconds[1] / 3)
+            timeout = rng.uniform(0, seconds[1] / 3)
         try:
-            output, _ = process.communicate(timeout=patience if len(sent) < limit else None)
+            output, _ = process.communicate(timeout=timeout if len(sent) < limit else None)
         except subprocess.TimeoutExpired:
             process.send_signal(number)
             process.communicate(timeout=15)

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from worldmodel.machine import usable_cores
+from worldmodel.system.machine import usable_cores
 
 _PATH = f"{os.environ['PATH']}:/usr/sbin"
 _SETTINGS = """\

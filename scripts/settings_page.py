@@ -11,23 +11,28 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from worldmodel.config.layers import check
-from worldmodel.config.parsing import flatten, read_yaml
-from worldmodel.config.schema import Config
 from worldmodel.experiments.sweeps.grid import SweepSettings
-from worldmodel.training.agent import agent_class_and_settings
+from worldmodel.settings import Facts
+from worldmodel.settings.layers import resolve, shipped_agents, shipped_rules
+from worldmodel.settings.parsing import flatten
+from worldmodel.settings.schema import Config
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/settings.md"
 MARK = "<!-- `make docs` writes the rest, from the docstrings of the settings. -->\n"
-AGENTS = ("planet_sac", "planet_cem", "sac", "dqn", "reinforce", "a3c")
+# Each task stands for the kind that its pattern names.
+TASKS = {
+    "dmc:*": "dmc:walker-walk",
+    "dmc:cartpole-*": "dmc:cartpole-swingup",
+    "gridworld:*": "gridworld:static",
+}
 HEAD = "| Key | Default | Meaning |\n| --- | --- | --- |"
 
 
 def page() -> str:
     owners: dict[str, list[str]] = {}
-    for agent in AGENTS:
-        for row in rows(agent_class_and_settings(check({"agent.name": agent}))[1], "agent."):
+    for agent in shipped_agents():
+        for row in rows(settings_class(agent)(), "agent."):
             owners.setdefault(row, []).append(f"`{agent}`")
     sections = {"The run": list(rows(Config(), ""))}
     for row, agents in owners.items():
@@ -41,12 +46,10 @@ def page() -> str:
 
 def rows(settings: BaseModel, prefix: str) -> Iterator[str]:
     for name, value in settings:
-        if name in ("format", "origin"):  # a run writes these
+        if name in ("format", "origin", "settings"):  # a run fills these in
             continue
         if isinstance(value, BaseModel):
             yield from rows(value, f"{prefix}{name}.")
-        elif prefix + name == "agent":
-            yield f"| `agent.name` | `{value['name']}` | Any [agent](agents.md), or your own |"
         else:
             owner = next(kind for kind in type(settings).__mro__ if name in docstrings(kind))
             yield f"| `{prefix}{name}` | `{text_of(value)}` | {docstrings(owner)[name]} |"
@@ -58,7 +61,7 @@ def docstrings(settings: type) -> dict[str, str]:
     (definition,) = ast.parse(inspect.getsource(settings)).body
     assert isinstance(definition, ast.ClassDef)
     return {
-        ast.unparse(field.target): ast.literal_eval(following.value)
+        ast.unparse(field.target): " ".join(ast.literal_eval(following.value).split())
         if isinstance(following, ast.Expr)
         else ""
         for field, following in pairwise([*definition.body, None])
@@ -67,10 +70,29 @@ def docstrings(settings: type) -> dict[str, str]:
 
 
 def rules() -> Iterator[str]:
-    layers = [({"agent": agent}, ROOT / f"configs/agents/{agent}.yaml") for agent in AGENTS]
-    for always, path in [*layers, *(({}, p) for p in sorted(ROOT.glob("configs/envs/*.yaml")))]:
-        for rule in read_yaml(path)["rules"]:
-            yield f"| {words(always | rule.get('when', {}))} | {words(flatten(rule['set']))} |"
+    for rule in shipped_rules("envs/*"):
+        yield f"| {words(rule['when'])} | {words(flatten(rule['set']))} |"
+    for agent in shipped_agents():
+        defaults = settings_class(agent).defaults
+        always = flatten(defaults(Facts("gym:", images=True)))
+        on_state = flatten(defaults(Facts("gym:", images=False)))
+        shared = {key: value for key, value in always.items() if on_state.get(key) == value}
+        cases: list[tuple[dict, dict, dict]] = [
+            ({}, shared, {}),
+            ({"images": True}, always, shared),
+            ({"images": False}, on_state, shared),
+        ]
+        for pattern, task in TASKS.items():
+            broader = TASKS["dmc:*"] if pattern == "dmc:cartpole-*" else "gym:"
+            values, base = (flatten(defaults(Facts(name, False))) for name in (task, broader))
+            cases.append(({"env": pattern}, values, base))
+        for when, values, base in cases:
+            if changes := {key: value for key, value in values.items() if base.get(key) != value}:
+                yield f"| {words({'agent': agent} | when)} | {words(changes)} |"
+
+
+def settings_class(agent: str) -> Any:
+    return type(resolve({"agent.name": agent}).agent.settings)
 
 
 def words(settings: dict[str, Any]) -> str:

@@ -5,7 +5,8 @@ import torch
 from hypothesis import settings
 from torch.utils._pytree import tree_leaves
 
-from worldmodel.envs import gl
+from worldmodel.backend import Backend
+from worldmodel.system import gl
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -38,6 +39,15 @@ def private_wandb(monkeypatch, tmp_path_factory):
 def private_cache(monkeypatch, tmp_path_factory):
     (cache := tmp_path_factory.getbasetemp() / "cache").mkdir(exist_ok=True)
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+
+
+@pytest.fixture(autouse=True)
+def fallbacks(monkeypatch):
+    """Why any code fell back to running eagerly. A test that expects that takes the reasons out."""
+    reasons, fall_back = [], Backend.fall_back
+    monkeypatch.setattr(Backend, "fall_back", lambda *a: (reasons.append(a[1]), fall_back(*a)))
+    yield reasons
+    assert reasons == []
 
 
 @pytest.fixture(scope="session")

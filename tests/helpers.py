@@ -11,26 +11,39 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from worldmodel.config.layers import resolve
-from worldmodel.config.parsing import parse
+from worldmodel.backend import Backend
 from worldmodel.data.steps import Spaces, concatenate, stack
 from worldmodel.runs.checkpoints import load_checkpoint
 from worldmodel.runs.metrics import read_metrics
-from worldmodel.training.agent import Context, agent_class_and_settings
-from worldmodel.training.backend import Backend
+from worldmodel.settings.layers import resolve
+from worldmodel.settings.parsing import parse
+from worldmodel.training.agent import Context, build_agent
 
 STATE = Spaces({"state": (3,)}, 2, discrete=False)
 DISCRETE = Spaces({"state": (3,)}, 3, discrete=True)
 BOTH = Spaces({"image": (32, 32, 3), "state": (3,)}, 2, discrete=False)
 CPU, META = torch.device("cpu"), torch.device("meta")
 AGENTS = ["planet_sac", "planet_cem", "sac", "dqn", "reinforce", "a3c"]
+PIXELS = [
+    "preset=debug",
+    "env=gridworld:random",
+    "env.obs=pixels",
+    "env.image_size=16",
+    "steps=240",
+]
+PLUGGED_IN = [
+    *PIXELS,
+    "agent.model.losses=[toy_modules:ActionLoss]",
+    "agent.model.weights.action=3",
+]
+PLUGGED_IN += [
+    f"agent.model.{part.lower()}.type=toy_modules:{part}" for part in ("Encoder", "Decoder")
+]
 
 
 def make_agent(*words, spaces=STATE, backend=None, preset="debug", steps=1000):
     config = resolve({"preset": preset} | parse(words), "image" in spaces.observations)
-    agent_class, settings = agent_class_and_settings(config)
-    torch.manual_seed(0)
-    return agent_class(settings, Context(spaces, backend or Backend(CPU), steps=steps))
+    return build_agent(config, Context(spaces, backend or Backend(CPU), steps=steps))
 
 
 def make_episode(length, spaces=STATE, terminal=False, past=0, seed=0):

@@ -10,9 +10,8 @@ import pytest
 from helpers import AGENTS
 
 from worldmodel.cli import main
-from worldmodel.config.layers import check_agent
-from worldmodel.config.parsing import read_yaml
 from worldmodel.errors import UserError
+from worldmodel.settings.layers import check_agent, shipped_agents
 
 ROOT = Path(__file__).parents[1]
 
@@ -63,7 +62,7 @@ def test_a_mistake_exits_2_without_a_traceback_or_torch(words, message):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_early_check_knows_each_agents_own_settings(agent):
-    named = read_yaml(ROOT / f"configs/agents/{agent}.yaml")
+    named = shipped_agents()[agent]
     assert resolve_name(named["class"]).settings_class is resolve_name(named["settings"])
 
 

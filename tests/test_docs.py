@@ -1,9 +1,11 @@
 import re
 import runpy
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
+from helpers import AGENTS, rows_of, weights_of
 
 import worldmodel
 from worldmodel.cli import main
@@ -74,9 +76,9 @@ def test_every_link_leads_somewhere():
 
 def test_the_seventh_agent_learns_and_resumes(tmp_path, monkeypatch, no_media):
     monkeypatch.chdir(tmp_path)
-    (example,) = blocks("agents.md", "python")
-    Path("my_agents.py").write_text(example)
-    run_commands("agents.md")
+    *_, subclass, climber = blocks("extending.md", "python")
+    Path("my_agents.py").write_text(subclass + climber)
+    run_commands("extending.md", lambda line: line if "Climber" in line else "worldmodel --help")
     (whole,) = Path("runs").iterdir()
     with pytest.raises(worldmodel.UserError, match="If you trust it"):
         worldmodel.evaluate(whole)
@@ -86,6 +88,48 @@ def test_the_seventh_agent_learns_and_resumes(tmp_path, monkeypatch, no_media):
             whole / "config.yaml", "agent=my_agents:Climber", steps=steps, logdir="cut"
         )
     assert cut.evaluation == worldmodel.evaluate(whole, agent="my_agents:Climber")
+
+
+def test_the_encoder_the_loss_and_the_subclass(tmp_path, monkeypatch, no_media):
+    pytest.importorskip("torchvision")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(sys.modules, "my_agents", raising=False)
+    *models, subclass, climber = blocks("extending.md", "python")
+    # With random weights, so that nothing is downloaded.
+    Path("my_models.py").write_text("".join(models).replace('"DEFAULT"', "None"))
+    Path("my_agents.py").write_text(subclass + climber)
+    small = " preset=debug steps=160 env.time_limit=9"
+    run_commands("extending.md", lambda line: line + small * (" train " in line))
+    assert rows_of("runs/inverse")[-2]["model/inverse"] > 0
+    start, end = weights_of("runs/resnet/checkpoints/0"), weights_of("runs/resnet")
+    moved = {
+        name
+        for name in start
+        if not start[name].equal(end[name]) and name.startswith("encoder.image")
+    }
+    assert moved == {"encoder.image.head.weight", "encoder.image.head.bias"}
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_every_logged_metric_is_explained(tmp_path, agent, no_media):
+    words = [
+        "preset=debug",
+        "env=gridworld:random",
+        "env.obs=both",
+        "env.image_size=8",
+        "steps=160",
+    ]
+    worldmodel.train(*words, agent=agent, logdir=tmp_path)
+    page = (DOCS / "formats.md").read_text()
+    assert {key for row in rows_of(tmp_path) for key in row if f"`{key}`" not in page} == set()
+
+
+def test_every_setting_has_help_text():
+    rows = re.findall(
+        r"^\| `(\S+)` \| `.*` \| (.*) \|$", (DOCS / "settings.md").read_text(), re.MULTILINE
+    )
+    assert len(rows) > 100
+    assert [key for key, text in rows if len(text.split()) < 3] == []
 
 
 def test_your_own_environment(tmp_path, monkeypatch, capsys, no_media):

@@ -8,11 +8,11 @@ import pytest
 from helpers import rows_of, weights_of
 
 import worldmodel
-from worldmodel.config.formats import upgrade
-from worldmodel.config.schema import DataSettings, EnvSettings
 from worldmodel.data.dataset import Dataset
 from worldmodel.data.steps import Spaces, concatenate
-from worldmodel.version import code_version
+from worldmodel.settings.formats import upgrade
+from worldmodel.settings.schema import DataSettings, EnvSettings
+from worldmodel.system.version import code_version
 
 RUN = Path(__file__).parent / "fixtures/format-1"
 RELEASED = RUN.with_name("0.1.0")

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -34,3 +35,13 @@ def test_the_wheel_is_complete_and_runs_the_pixel_job_outside_the_checkout(needs
         [sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert done.stdout == f"{[str(site / 'worldmodel')]}\n", done.stderr
+
+
+def test_only_the_backend_uses_torchs_private_names():
+    files = [*ROOT.glob("worldmodel/**/*.py"), *ROOT.glob("agents/**/*.py")]
+    users = {
+        path.parent.name
+        for path in files
+        if re.search(r"\btorch(\.\w+)*(\.| import )_[^_]", path.read_text())
+    }
+    assert users == {"backend"}

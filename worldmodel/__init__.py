@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from worldmodel.experiments.dreaming import dream
     from worldmodel.experiments.reports.reporting import report
     from worldmodel.experiments.sweeps.sweeping import sweep
+    from worldmodel.inference.loading import evaluate, load
     from worldmodel.runs.inspection import inspect
-    from worldmodel.training.saved import evaluate, load
     from worldmodel.training.trainer import train
 
 __all__ = [
@@ -39,8 +39,8 @@ if "OMP_WAIT_POLICY" not in os.environ:
 
 _MODULES = {
     "train": "training.trainer",
-    "evaluate": "training.saved",
-    "load": "training.saved",
+    "evaluate": "inference.loading",
+    "load": "inference.loading",
     "inspect": "runs.inspection",
     "dream": "experiments.dreaming",
     "sweep": "experiments.sweeps.sweeping",

@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 
 import worldmodel
-from worldmodel.config.layers import check_agent
-from worldmodel.config.parsing import parse
-from worldmodel.config.secrets import reveal
-from worldmodel.console import say
 from worldmodel.errors import RunError, UserError
 from worldmodel.runs.naming import run_folder
+from worldmodel.settings.layers import check_agent
+from worldmodel.settings.parsing import parse
+from worldmodel.settings.secrets import reveal
+from worldmodel.system.console import say
 
 app = typer.Typer(
     help="Model-based reinforcement learning: a PlaNet world model with a SAC head.",

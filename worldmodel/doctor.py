@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import torch
 
-from worldmodel.config.schema import EnvSettings
-from worldmodel.envs import gl
+from worldmodel.backend import compiler_fault
+from worldmodel.backend.devices import choose_device, is_fast_at_bf16
 from worldmodel.envs.env import make_simulator
 from worldmodel.errors import UserError
-from worldmodel.machine import usable_cores
 from worldmodel.runs.wandb_logger import has_credentials
-from worldmodel.training.backend import compiler_fault
-from worldmodel.training.devices import choose_device, is_fast_at_bf16
+from worldmodel.settings.schema import EnvSettings
+from worldmodel.system import gl
+from worldmodel.system.machine import usable_cores
 
 
 class Finding(NamedTuple):

@@ -1,5 +1,6 @@
 """Errors that are shown to the user without a traceback."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -26,3 +27,10 @@ def check_format(found: int, supported: int, source: object) -> None:
             f"{source} has format {found}, but this version reads up to {supported}. "
             "Upgrade worldmodel."
         )
+
+
+def describe(error: Exception) -> str:
+    """An error in the user's own code as one line, with the place that it came from."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = next((f for f in reversed(frames) if "/torch/" not in f.filename), frames[-1])
+    return f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"

@@ -6,9 +6,6 @@ rules:
     set: {env.action_repeat: 4}
   - when: {env: "dmc:cartpole-*", obs: pixels}
     set: {env.action_repeat: 8}
-  # A plan of 12 decisions must reach across a whole swing.
-  - when: {env: "dmc:cartpole-*", agent: planet_cem}
-    set: {env.action_repeat: 8}
   # Camera 0 is too far away to show the legs.
   - when: {env: "dmc:quadruped-*"}
     set: {env.camera: 2}

@@ -20,8 +20,8 @@ from typing import Any
 
 import torch
 
+from worldmodel.backend.devices import is_fast_at_bf16
 from worldmodel.runs.metrics import read_metrics
-from worldmodel.training.backend import is_fast_at_bf16
 
 HERE = Path(__file__).resolve().parent
 # What worldmodel sets for itself.
@@ -201,7 +201,7 @@ def last_number(command: list[str], variables: dict[str, str]) -> float:
         done = subprocess.run(
             command, env=os.environ | variables, cwd=folder, capture_output=True, text=True
         )
-    if done.returncode or "failed" in done.stderr:
+    if done.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
     return float(done.stdout.split()[-1])
 

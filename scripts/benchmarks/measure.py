@@ -19,13 +19,13 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from worldmodel.config.parsing import parse
 from worldmodel.data.steps import stack
 from worldmodel.runs.folder import RunFolder
+from worldmodel.settings.parsing import parse
+from worldmodel.system.signals import Stop
 from worldmodel.training.loop import Loop
 from worldmodel.training.saver import Saver
 from worldmodel.training.setup import set_up
-from worldmodel.training.stopping import Stop
 
 MIN_CALLS = 3
 
@@ -132,6 +132,6 @@ class Bench:
 
 if __name__ == "__main__":
     with ExitStack() as stack_of_open_things:
-        print(
-            getattr(Bench(["eval.episodes=1", *sys.argv[2:]], stack_of_open_things), sys.argv[1])()
-        )
+        bench = Bench(["eval.episodes=1", *sys.argv[2:]], stack_of_open_things)
+        print(getattr(bench, sys.argv[1])())
+        sys.exit("That figure is of eager code." if bench._backend.fallbacks else 0)

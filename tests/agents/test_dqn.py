@@ -3,8 +3,8 @@ import pytest
 import torch
 from helpers import DISCRETE, STATE, as_batch, feed, join, make_agent, make_episode, shake
 
+from worldmodel.agents.common.transitions import Experience
 from worldmodel.data.steps import Spaces, select
-from worldmodel.models.frames import Experience
 
 
 def make(*words, spaces=DISCRETE):

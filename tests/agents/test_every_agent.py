@@ -19,7 +19,8 @@ from helpers import (
 )
 
 import worldmodel
-from worldmodel.training.backend import Backend
+from worldmodel.backend import Backend
+from worldmodel.models.frames import shift_randomly
 
 TASKS = {
     "discrete": ["env=gym:CartPole-v1"],
@@ -40,8 +41,12 @@ def test_it_trains_and_is_scored_again_from_its_checkpoint(tmp_path, agent, task
     result = worldmodel.train(*words, agent=agent, logdir=tmp_path)
     assert [row for row in rows_of(tmp_path) if "updates" in row][-1]["updates"] > 2
     start, end = weights_of(tmp_path / "checkpoints/0"), weights_of(tmp_path)
-    changed = {name.split(".")[0] for name in start if not torch.equal(start[name], end[name])}
-    assert changed == {name.split(".")[0] for name in start}
+    # Parameters alone: running statistics move even in a component that gets no gradient.
+    components = worldmodel.load(tmp_path).agent.components
+    learned = [name for name, weight in components.named_parameters() if weight.requires_grad]
+    changed = {name.split(".")[0] for name in learned if not torch.equal(start[name], end[name])}
+    assert changed == {name.split(".")[0] for name in learned}
+    assert "pixels" not in task or "encoder" in changed
     assert worldmodel.evaluate(tmp_path, env=TASKS[task][0][4:]) == result.evaluation
 
 
@@ -73,14 +78,16 @@ def test_nothing_ties_it_to_a_device(name, preset, spaces, adam_on_meta):
 def test_frames_are_stacked_alike_when_acting_and_learning(name):
     encoder = make_agent(f"agent={name}", spaces=BOTH).encoder
     steps = as_batch(join(make_episode(3, BOTH, seed=1), make_episode(2, BOTH, seed=2)))
-    stacks = encoder.along(steps)
+    stacks = encoder.observations_from(steps)
     for time, sources in {0: [0, 0, 0], 3: [1, 2, 3], 4: [4, 4, 4], 5: [4, 4, 5]}.items():
         np.testing.assert_array_equal(
             stacks["image"][time, 0], np.dstack(steps["image"][sources, 0].unbind())
         )
     window = encoder.blank_window(1, "cpu")
     for time, expected in enumerate(encoder(encoder.standardise(stacks))):
-        features, window = encoder.see({key: value[time] for key, value in steps.items()}, window)
+        features, window = encoder.encode_step(
+            {key: value[time] for key, value in steps.items()}, window
+        )
         torch.testing.assert_close(features, expected)
 
 
@@ -110,3 +117,25 @@ def test_it_learns(tmp_path, agent, discrete, no_media):
         logdir=tmp_path,
     )
     assert result.evaluation.mean_return >= 0.95
+
+
+def test_images_are_shifted_whole_and_by_at_most_the_limit():
+    torch.manual_seed(0)
+    rows, columns = torch.meshgrid(torch.arange(9), torch.arange(9), indexing="ij")
+    image = torch.stack([rows, columns], -1)
+    shifts = set()
+    for shifted in shift_randomly(image.expand(400, -1, -1, -1).contiguous(), 2):
+        shifts.add(tuple((shift := shifted[4, 4] - 4).tolist()))
+        assert torch.equal(shifted, (image + shift).clamp(0, 8))
+    assert shifts == {(down, right) for down in range(-2, 3) for right in range(-2, 3)}
+
+
+@pytest.mark.parametrize("name", ["sac", "dqn"])
+def test_training_images_are_shifted(name):
+    found = []
+    for shift in (0, 4):
+        agent = make_agent(f"agent={name}", f"agent.shift={shift}", spaces=BOTH)
+        steps = as_batch(*[make_episode(5, BOTH)] * 8)
+        (batch,) = agent.minibatches(steps, 1, 0.9)
+        found.append(len(batch.observation["image"].unique(dim=0)))
+    assert found[0] == 1 < found[1]

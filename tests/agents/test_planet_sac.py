@@ -16,15 +16,16 @@ from helpers import (
     make_episode,
     mixed_batch,
     relative_error,
+    rows_of,
     shake,
 )
 from torch.testing import assert_close
 
 import worldmodel
+from worldmodel.agents.common.transitions import Transitions
+from worldmodel.agents.planet_sac import TransitionPool
+from worldmodel.backend import Backend, compiler_fault
 from worldmodel.data.steps import select
-from worldmodel.models.sac import Transitions
-from worldmodel.models.transition_pool import TransitionPool
-from worldmodel.training.backend import Backend, compiler_fault
 
 every_kind = pytest.mark.parametrize(
     "spaces", [STATE, DISCRETE, BOTH], ids=["state", "discrete", "both"]
@@ -32,21 +33,26 @@ every_kind = pytest.mark.parametrize(
 
 
 @every_kind
-def test_no_sac_gradient_reaches_the_world_model(spaces):
-    models = []
-    for sac_updates in (1, 3):
-        agent = make_agent(f"agent.sac_updates={sac_updates}", spaces=spaces)
-        shake(agent.components)
-        agent.learn(mixed_batch(spaces))
-        models.append((gradients(agent)["model"], agent.model.state_dict()))
-        assert gradients(agent)["critic"].any()
-        assert gradients(agent)["actor"].any()
-    alone = make_agent(spaces=spaces)
-    shake(alone.components)
-    alone.model_learner.update(mixed_batch(spaces))
-    expected = gradients(alone)["model"]
-    for found in models:
-        assert_close(found, (expected, alone.model.state_dict()), atol=0, rtol=0)
+def test_no_sac_gradient_can_reach_the_world_model(spaces):
+    """Each optimiser takes only its own gradients, so this looks at what SAC is given."""
+    agent = make_agent(spaces=spaces)
+    groups, _ = agent.update_model(mixed_batch(spaces))
+    assert len(groups) == 2 and gradients(agent)["model"].any()
+    assert not any(part.requires_grad for group in groups for part in group)
+    sac_parameters = {p for name in ("actor", "critic") for p in agent.optimisers[name].parameters}
+    assert not sac_parameters & set(agent.model.parameters())
+
+
+def test_every_term_and_each_optimisers_gradient_norm_is_logged(tmp_path, no_media):
+    worldmodel.train("preset=debug", "agent.model.overshooting=2", "steps=160", logdir=tmp_path)
+    row = rows_of(tmp_path)[-2]
+    terms = ["state", "reward", "continuation", "prior", "posterior", "overshooting", "kl"]
+    assert [key for key in row if key.startswith("model/")] == [f"model/{term}" for term in terms]
+    assert all(row[f"grad_norm/{name}"] > 0 for name in ("model", "critic", "actor"))
+
+
+def posterior_of(agent, batch):
+    return agent.model.loss_terms(batch).posterior.map(torch.Tensor.detach)
 
 
 def targets_and_values(episode, n_step):
@@ -54,7 +60,7 @@ def targets_and_values(episode, n_step):
     agent = make_agent("agent.warm_up=0", f"agent.sac.n_step={n_step}", "agent.sac.discount=0.5")
     shake(agent.components)
     batch = as_batch(episode)
-    posterior, _ = agent.model_learner.update(batch)
+    posterior = posterior_of(agent, batch)
     transitions = agent.transitions(batch, posterior)
     noise = torch.zeros(1, 2)
     values, _ = agent.sac.soft_value(agent.sac.critic.target, posterior.belief()[:, 0], noise)
@@ -89,7 +95,7 @@ def test_terminal_transitions_and_one_step_episodes_are_sampled_like_any_other(p
         join(*(make_episode(n, terminal=True, past=past, seed=i) for i, n in enumerate(lengths))),
     )
     batch = agent.replay.sample(8000, agent.settings.length)
-    transitions = agent.transitions(batch, agent.model_learner.update(batch)[0])
+    transitions = agent.transitions(batch, posterior_of(agent, batch))
     rewards, counts = transitions.reward[transitions.valid].unique(return_counts=True)
     terminal = torch.isin(
         rewards, transitions.reward[transitions.valid & (transitions.discount == 0)]
@@ -101,7 +107,7 @@ def test_terminal_transitions_and_one_step_episodes_are_sampled_like_any_other(p
 def test_a_transition_pairs_a_latent_with_the_action_taken_from_it():
     agent = make_agent("agent.warm_up=2", "agent.sac.n_step=1")
     batch = as_batch(make_episode(5))
-    posterior, _ = agent.model_learner.update(batch)
+    posterior = posterior_of(agent, batch)
     transitions = agent.transitions(batch, posterior)
     assert_close(transitions.features, posterior.belief()[2:-1, 0])
     assert_close(transitions.action, batch["action"][3:, 0])
@@ -114,9 +120,7 @@ def test_acting_step_by_step_gives_the_training_latents(spaces):
     shake(agent.components)
     batch = mixed_batch(spaces)
     agent.model.track({key: value.flatten(0, 1) for key, value in batch.items()})
-    trained = agent.model.observe(
-        batch | agent.model.encoder.standardise(batch), torch.zeros(6, 3, 4)
-    )
+    trained = agent.model.observe(batch, torch.zeros(6, 3, 4))
     state = agent.initial_state(3)
     for time in range(6):
         step = {key: value[time].numpy() for key, value in batch.items()}
@@ -145,7 +149,7 @@ def test_sampling_updating_and_acting_run_on_the_meta_device(spaces, preset, ada
     ("bf16", "compiles", "tolerance"),
     [(True, False, 0.05), (True, True, 0.05)],
 )
-def test_the_tuned_path_agrees_with_plain_fp32(bf16, compiles, tolerance, capsys):
+def test_the_tuned_path_agrees_with_plain_fp32(bf16, compiles, tolerance):
     if compiles and (fault := compiler_fault(CPU)):
         pytest.skip(fault)
     found = []
@@ -155,7 +159,6 @@ def test_the_tuned_path_agrees_with_plain_fp32(bf16, compiles, tolerance, capsys
         metrics = agent.learn(mixed_batch(BOTH))
         found.append((metrics, gradients(agent), list(agent.components.state_dict())))
     (metrics, plain, names), (tuned_metrics, tuned, tuned_names) = found
-    assert "failed" not in capsys.readouterr().err
     assert tuned_names == names
     assert_close(tuned_metrics, metrics, rtol=tolerance, atol=tolerance / 10)
     errors = [relative_error(tuned[name], plain[name]) for name in plain]
@@ -173,9 +176,9 @@ def test_imagined_transitions_respect_real_and_predicted_ends(goes_on):
         torch.nn.init.zeros_(head[-1].weight)
         torch.nn.init.constant_(head[-1].bias, output)
     batch = mixed_batch(STATE)
-    posterior = agent.model.loss(batch)[1].map(torch.Tensor.detach)
+    posterior = posterior_of(agent, batch)
     real = agent.transitions(batch, posterior)
-    rows = agent.imagined(posterior, real.valid)
+    rows = agent.imagine(posterior, real.valid)
     starts_at = torch.cdist(rows.features[:50], real.features).argmin(1)
     alive = real.valid[starts_at]
     assert 0 < alive.sum() < 50

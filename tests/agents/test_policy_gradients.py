@@ -20,6 +20,7 @@ from scipy import special, stats
 
 import worldmodel
 from worldmodel.data.steps import select
+from worldmodel.models.losses import weighted_sum
 
 either_action = pytest.mark.parametrize("spaces", [DISCRETE, STATE], ids=["discrete", "continuous"])
 
@@ -49,7 +50,7 @@ def value(agent, state):
 @either_action
 def test_the_actor_critic_loss_agrees_with_one_worked_out_step_by_step(spaces):
     agent = make("a3c", "agent={entropy: 0.3, critic_weight: 0.7}", spaces=spaces)
-    lanes = [
+    sequences = [
         make_episode(5, spaces, seed=1),
         join(
             make_episode(2, spaces, terminal=True, past=1, seed=2), make_episode(1, spaces, seed=3)
@@ -57,7 +58,7 @@ def test_the_actor_critic_loss_agrees_with_one_worked_out_step_by_step(spaces):
         join(make_episode(2, spaces, seed=4), make_episode(2, spaces, seed=5)),
     ]
     if not spaces.discrete:
-        lanes[0]["action"][2] = [1, -1]
+        sequences[0]["action"][2] = [1, -1]
     pieces = [
         (0, 0, 5, False),
         (1, 0, 2, True),
@@ -66,15 +67,16 @@ def test_the_actor_critic_loss_agrees_with_one_worked_out_step_by_step(spaces):
         (2, 3, 5, False),
     ]
     rows = []
-    for lane, first, last, terminal in pieces:
-        steps = lanes[lane]
+    for index, first, last, terminal in pieces:
+        steps = sequences[index]
         goal = 0 if terminal else value(agent, steps["state"][last])
         for time in reversed(range(first, last)):
             goal = steps["reward"][time + 1] + 0.75 * goal
             advantage = goal - value(agent, steps["state"][time])
             log_prob, entropy = score(agent, steps["state"][time], steps["action"][time + 1])
             rows.append(-log_prob * advantage + 0.7 * advantage**2 - 0.3 * entropy)
-    assert agent.loss(as_batch(*lanes))[0].item() == pytest.approx(np.mean(rows), rel=1e-5)
+    loss = weighted_sum(agent.loss_terms(as_batch(*sequences)), agent.loss_weights)
+    assert loss.item() == pytest.approx(np.mean(rows), rel=1e-5)
 
 
 @either_action

@@ -137,6 +137,9 @@ class Graph:
                 for storage in (tensor.untyped_storage() for tensor in tree_leaves(value)):
                     if storage.data_ptr() not in self._overwritten:
                         self._overwritten[storage.data_ptr()] = storage, storage.clone()
+        if operation is aten.native_batch_norm.default:  # it does not declare what it changes
+            for storage in (tensor.untyped_storage() for tensor in args[3:5]):
+                self._overwritten.setdefault(storage.data_ptr(), (storage, storage.clone()))
         result = gpu.compute(operation, args, kwargs)
         buffers = [] if operation._schema.is_mutable else tree_leaves(result)
         # Aliases, which keep their shapes if the tensors are later reshaped in place.
@@ -246,6 +249,7 @@ def install():
         get_rng_state=lambda device=None: gpu.generator.get_state(),
         set_rng_state=lambda state, device=None: gpu.generator.set_state(state),
     )
+    torch.backends.cudnn.enabled = False
     torch.cuda.amp.common.amp_definitely_not_available = lambda: False
     torch._C._set_only_lift_cpu_tensors(True)  # so that torch.tensor moves data by an operation
     torch.autograd.set_multithreading_enabled(False)

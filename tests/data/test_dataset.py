@@ -15,11 +15,11 @@ from helpers import (
 
 import worldmodel
 from worldmodel import UserError
-from worldmodel.config.schema import DataSettings, EnvSettings
 from worldmodel.data import episodes
 from worldmodel.data.dataset import Dataset
 from worldmodel.data.steps import Spaces
 from worldmodel.envs import env
+from worldmodel.settings.schema import DataSettings, EnvSettings
 from worldmodel.training import setup
 
 pytestmark = pytest.mark.usefixtures("no_media")

@@ -6,8 +6,8 @@ from helpers import DISCRETE, STATE, join, make_episode
 
 import worldmodel
 from worldmodel import UserError
-from worldmodel.config.schema import DataSettings, EnvSettings
 from worldmodel.data.dataset import Dataset
+from worldmodel.settings.schema import DataSettings, EnvSettings
 
 pytestmark = pytest.mark.usefixtures("no_media")
 DEBUG = ("preset=debug", "agent=dqn", "steps=40")

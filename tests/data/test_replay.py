@@ -32,22 +32,24 @@ def stored_rewards(replay):
 def test_replay_matches_a_list_per_lane(size, length, edits):
     torch.manual_seed(0)
     replay, lists, serial = Replay(STATE, [size, size + 1, 2 * size], MEMORY), [[], [], []], 0
-    for lane, count in [*edits, (1, 1)]:
+    for env_index, count in [*edits, (1, 1)]:
         if count < 0:
-            replay.retract(lane, -count)
-            del lists[lane][count:]
+            replay.retract(env_index, -count)
+            del lists[env_index][count:]
             continue
         steps = stack([STATE.blank_step()] * count)
         steps["reward"] += np.arange(serial, serial + count)
         serial += count
-        replay.append(lane, steps)
-        lists[lane] = (lists[lane] + steps["reward"].tolist())[-[size, size + 1, 2 * size][lane] :]
+        replay.append(env_index, steps)
+        lists[env_index] = (lists[env_index] + steps["reward"].tolist())[
+            -[size, size + 1, 2 * size][env_index] :
+        ]
 
     expected = set()
-    for lane in lists:
-        for start in range(len(lane)):
-            ages = [(start + offset) % len(lane) for offset in range(length)]
-            expected.add((tuple(lane[age] for age in ages), tuple(age == 0 for age in ages)))
+    for env_index in lists:
+        for start in range(len(env_index)):
+            ages = [(start + offset) % len(env_index) for offset in range(length)]
+            expected.add((tuple(env_index[age] for age in ages), tuple(age == 0 for age in ages)))
     batch = replay.sample(2000, length)
     rewards, firsts = (map(tuple, batch[key].T.tolist()) for key in ("reward", "is_first"))
     assert set(zip(rewards, firsts, strict=True)) == expected
@@ -92,7 +94,7 @@ def test_episodes_are_saved_whole_and_short_ones_share_a_file(tmp_path):
 
 @given(
     capacity=st.integers(2, 300),
-    lanes=st.lists(
+    env_count=st.lists(
         st.lists(
             st.tuples(st.sampled_from([1, 5, 20, 120]), st.booleans()), min_size=1, max_size=6
         ),
@@ -104,12 +106,12 @@ def test_episodes_are_saved_whole_and_short_ones_share_a_file(tmp_path):
 )
 @settings(max_examples=30)
 def test_replay_rebuilt_from_its_files_goes_on_like_the_original(
-    tmp_path_factory, capacity, lanes, moment, max_return
+    tmp_path_factory, capacity, env_count, moment, max_return
 ):
-    """Each lane plays (length, whether it fails) episodes, round and round."""
+    """Each env_index plays (length, whether it fails) episodes, round and round."""
     streams = []
-    for lane, plan in enumerate(lanes):
-        episodes = [make_episode(n, seed=10 * lane + i) for i, (n, _) in enumerate(plan)]
+    for env_index, plan in enumerate(env_count):
+        episodes = [make_episode(n, seed=10 * env_index + i) for i, (n, _) in enumerate(plan)]
         cut = [
             select(e, slice(-1 if fails else None))
             for e, (_, fails) in zip(episodes, plan, strict=True)
@@ -119,8 +121,11 @@ def test_replay_rebuilt_from_its_files_goes_on_like_the_original(
     folder, stop = tmp_path_factory.mktemp("run"), int(moment * 290)
 
     def parts():
-        replay, files = Replay(STATE, [capacity] * len(lanes), MEMORY), EpisodeFolder(folder, STATE)
-        return replay, files, Recorder(replay, STATE, len(lanes), files, max_return)
+        replay, files = (
+            Replay(STATE, [capacity] * len(env_count), MEMORY),
+            EpisodeFolder(folder, STATE),
+        )
+        return replay, files, Recorder(replay, STATE, len(env_count), files, max_return)
 
     original, files, recorder = parts()
     for step in steps[:stop]:

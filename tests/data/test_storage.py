@@ -7,7 +7,7 @@ from helpers import weights_of
 import worldmodel
 from worldmodel import UserError
 from worldmodel.data import storage
-from worldmodel.machine import PARALLEL_RUNS_VARIABLE, cpu_limits, free_memory, memory_limits
+from worldmodel.system.machine import PARALLEL_RUNS_VARIABLE, cpu_limits, free_memory, memory_limits
 
 DQN = ("preset=debug", "agent=dqn", "env=gym:CartPole-v1", "device=cpu")
 

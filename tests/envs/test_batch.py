@@ -6,10 +6,10 @@ import pytest
 import toy_envs
 
 from worldmodel import RunError, UserError
-from worldmodel.config.schema import EnvSettings
 from worldmodel.data.steps import stack
 from worldmodel.envs import batch
 from worldmodel.envs.batch import EnvBatch
+from worldmodel.settings.schema import EnvSettings
 
 
 def roll_out(**settings):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from worldmodel import RunError, UserError
-from worldmodel.config.schema import EnvSettings
 from worldmodel.data.steps import episode_return, stack
 from worldmodel.envs.env import Env, Seeds
+from worldmodel.settings.schema import EnvSettings
 
 COUNTER = "gym:toy_envs:Counter-v0"
 

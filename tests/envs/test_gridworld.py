@@ -7,9 +7,9 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from worldmodel import UserError
-from worldmodel.config.schema import EnvSettings
 from worldmodel.envs.env import Env, Seeds
 from worldmodel.envs.gridworld import GRIDWORLD_ID, MODES, Gridworld
+from worldmodel.settings.schema import EnvSettings
 
 UP, DOWN, LEFT, RIGHT = range(4)
 

@@ -8,9 +8,9 @@ from helpers import rows_of, timeless_rows
 
 import worldmodel
 from worldmodel import UserError
-from worldmodel.config.schema import EnvSettings
 from worldmodel.envs.copies import Copies, probe_copies
 from worldmodel.envs.env import Env, Seeds
+from worldmodel.settings.schema import EnvSettings
 
 pytestmark = pytest.mark.usefixtures("no_media")
 DEBUG = ("preset=debug", "agent=dqn", "steps=150", "eval.episodes=3")

@@ -8,9 +8,9 @@ from PIL import Image
 
 import worldmodel
 from worldmodel import UserError
-from worldmodel.config.schema import EnvSettings
 from worldmodel.envs.env import Env, Seeds
 from worldmodel.runs.media import write_video
+from worldmodel.settings.schema import EnvSettings
 
 pytestmark = pytest.mark.usefixtures("no_media")
 

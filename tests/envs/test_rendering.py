@@ -6,9 +6,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from worldmodel.config.schema import EnvSettings
-from worldmodel.envs import gl
 from worldmodel.envs.env import make_simulator
+from worldmodel.settings.schema import EnvSettings
+from worldmodel.system import gl
 
 # dm_control's own picture after two episodes, made in a process that never imports worldmodel.
 REFERENCE = """
@@ -113,7 +113,7 @@ def test_egl_is_pointed_at_the_jobs_gpu_if_it_has_it(monkeypatch, egl_devices, u
 def test_state_tasks_load_no_gl():
     code = """
 import sys
-from worldmodel.config.schema import EnvSettings
+from worldmodel.settings.schema import EnvSettings
 from worldmodel.envs.env import Env, Seeds
 Env(EnvSettings(name="dmc:quadruped-escape"), Seeds(0, 0))
 assert not {"OpenGL", "glfw", "torch"} & sys.modules.keys()
@@ -128,7 +128,7 @@ def test_triton_is_imported_before_any_gl(needs_gl, tmp_path, name):
     code = f"""
 import sys
 sys.path.insert(0, sys.argv[1])
-from worldmodel.config.schema import EnvSettings
+from worldmodel.settings.schema import EnvSettings
 from worldmodel.envs.env import Env, Seeds
 Env(EnvSettings(name="{name}", obs="pixels"), Seeds(0, 0)).close()
 """

@@ -4,9 +4,9 @@ from gymnasium import spaces
 
 import worldmodel
 from worldmodel import UserError
-from worldmodel.config.schema import EnvSettings
 from worldmodel.envs.env import Env, Seeds
 from worldmodel.envs.gym_observations import ObservationReader
+from worldmodel.settings.schema import EnvSettings
 
 SHAPED = "gym:toy_envs:Shaped-v0"
 

@@ -4,11 +4,11 @@ import gymnasium
 import numpy as np
 import pytest
 
-from worldmodel.config.layers import resolve
-from worldmodel.config.schema import EnvSettings
 from worldmodel.envs.dmc import suite
 from worldmodel.envs.env import Env, Seeds
 from worldmodel.errors import UserError
+from worldmodel.settings.layers import resolve
+from worldmodel.settings.schema import EnvSettings
 
 DMC = [f"dmc:{domain}-{task}" for domain, task in suite.ALL_TASKS]
 CLASSIC = ["Acrobot-v1", "CartPole-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import worldmodel
 from worldmodel.cli import main
-from worldmodel.config.layers import resolve
-from worldmodel.config.parsing import parse, read_yaml
-from worldmodel.config.yaml_text import dump_yaml
 from worldmodel.experiments.outputs import Table
 from worldmodel.experiments.reports.statistics import interquartile_mean, mean_with_interval
+from worldmodel.settings.layers import resolve
+from worldmodel.settings.parsing import parse, read_yaml
+from worldmodel.settings.yaml_text import dump_yaml
 
 
 def make_run(folder, returns, *words, late=0):

@@ -11,12 +11,11 @@ from helpers import contents, rows_of, wait_until
 
 import worldmodel
 from worldmodel import UserError
-from worldmodel.config.layers import check, shipped_sweep
-from worldmodel.config.parsing import parse, read_yaml
 from worldmodel.experiments.sweeps import launchers
 from worldmodel.experiments.sweeps.grid import SweepSettings, expand
 from worldmodel.runs.metrics import latest_step
-from worldmodel.training.agent import agent_class_and_settings
+from worldmodel.settings.layers import resolve, shipped_sweep
+from worldmodel.settings.parsing import parse, read_yaml
 
 ROOT = Path(__file__).parents[2]
 TINY = ["preset=debug", "env=gym:CartPole-v1", "agent=reinforce", "device=cpu"]
@@ -91,7 +90,7 @@ def test_the_shipped_sweeps(name, count):
     runs = expand(parse([shipped_sweep(name)]), {}, Path())[1]
     assert len(runs) == count
     for run in runs:
-        agent_class_and_settings(check(run.settings))
+        assert resolve(run.settings).agent.settings
 
 
 def test_the_arguments_that_a_wandb_agent_writes_are_understood():
@@ -107,7 +106,7 @@ def test_the_arguments_that_a_wandb_agent_writes_are_understood():
         command = {"args": {key: {"value": value} for key, value in chosen.items()}}
         settings = parse(create_sweep_command_args(command)["args"])
         assert settings == parse([chosen])
-        agent_class_and_settings(check(settings))
+        assert resolve(settings).agent.settings
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ from torch.testing import assert_close
 
 from worldmodel.models.convolutions import ImageEncoder
 from worldmodel.models.keypoints import Blobs, Keypoints
-from worldmodel.settings.networks import Layer, Style
+from worldmodel.settings.networks import Layer, LayerStyle
 
 
 def test_a_keypoint_is_where_its_heat_is():
-    keypoints = Keypoints(7, 2, 2, Style())
+    keypoints = Keypoints(7, 2, 2, LayerStyle())
     keypoints.heat.weight.data, keypoints.mix = 100 * torch.eye(2), torch.nn.Identity()
     features = torch.zeros(1, 7, 7, 2)
     features[0, 0, 5, 0] = features[0, 3, 1, 1] = features[0, 4, 1, 1] = 1
@@ -36,7 +36,7 @@ def test_positions_are_learned_without_labels_and_hold_in_new_places():
     places = 1.4 * torch.rand(140, 2) - 0.7
     rows, columns = (-((line - places[..., None]) / 0.15).square()).exp().unbind(1)
     images = 5 * (rows[:, :, None] * columns[:, None])[..., None]
-    encoder = ImageEncoder((16, 16, 1), [Layer(4, 4, 2)], Style(), keypoints=4)
+    encoder = ImageEncoder((16, 16, 1), [Layer(4, 4, 2)], LayerStyle(), keypoints=4)
     network = torch.nn.Sequential(encoder, Blobs(encoder.size, (16, 16, 1), 4))
     adam = torch.optim.Adam(network.parameters(), 1e-2)
     for _ in range(300):
@@ -49,7 +49,7 @@ def test_positions_are_learned_without_labels_and_hold_in_new_places():
 
 @pytest.mark.parametrize("side", [16, 32, 42, 64])
 def test_the_encoder_sees_to_the_edge_of_an_image_that_fits(side):
-    encoder = ImageEncoder((side, side, 1), [Layer(4, 4, 2)], Style(), keypoints=4)
+    encoder = ImageEncoder((side, side, 1), [Layer(4, 4, 2)], LayerStyle(), keypoints=4)
     images = torch.randn(1, side, side, 1, requires_grad=True)
     encoder(images).square().sum().backward()
     assert images.grad[0, -1].any()
@@ -59,6 +59,6 @@ def test_the_encoder_sees_to_the_edge_of_an_image_that_fits(side):
 @pytest.mark.parametrize("side", [4, 32])
 def test_the_encoder_tells_plain_colours_apart(side):
     torch.manual_seed(0)
-    encoder = ImageEncoder((side, side, 3), [Layer(16, 4, 2)], Style(), keypoints=4)
+    encoder = ImageEncoder((side, side, 3), [Layer(16, 4, 2)], LayerStyle(), keypoints=4)
     red, green, _ = encoder(torch.eye(3)[:, None, None].expand(3, side, side, 3))
     assert (red - green).norm() > 0.1

@@ -7,14 +7,32 @@ from torch.testing import assert_close
 
 from worldmodel.data.steps import Spaces
 from worldmodel.models.convolutions import Downsample, Upsample
+from worldmodel.models.losses import weighted_sum
 from worldmodel.models.scaling import RewardScale, Standardiser
 from worldmodel.settings.networks import Layer
-from worldmodel.training.model import Model
+from worldmodel.training.previews import predict
+
+
+def total(model, batch):
+    return weighted_sum(model.loss_terms(batch).terms, model.loss_weights)
+
+
+def shaken(*words, spaces=STATE):
+    model = make_agent("agent.model.free_nats=0", *words, spaces=spaces).model
+    shake(model)
+    return model
+
+
+def gradient(loss, module):
+    parts = torch.autograd.grad(
+        loss, list(module.parameters()), retain_graph=True, materialize_grads=True
+    )
+    return torch.nn.utils.parameters_to_vector(part.contiguous() for part in parts)
 
 
 def posteriors(model, batch):
     noise = torch.zeros_like(model.noise(*batch["reward"].shape))
-    return model.observe(batch | model.encoder.standardise(batch), noise)
+    return model.observe(batch, noise)
 
 
 def test_a_reset_clears_h_as_well_as_s():
@@ -39,13 +57,13 @@ def test_the_gru_is_torchs():
 def test_the_loss_reaches_every_weight():
     model = make_agent("agent.model.free_nats=0", spaces=BOTH).model
     shake(model)
-    model.loss(mixed_batch(BOTH))[0].backward()
+    total(model, mixed_batch(BOTH)).backward()
     assert [name for name, weight in model.named_parameters() if not weight.grad.any()] == []
 
 
 def test_free_nats_leave_the_prior_alone():
     model = make_agent("agent.model.free_nats=1000").model
-    model.loss(mixed_batch(STATE))[0].backward()
+    total(model, mixed_batch(STATE)).backward()
     assert not any(weight.grad.any() for weight in model.rssm.prior_network.parameters())
 
 
@@ -53,8 +71,8 @@ def test_steps_past_termination_train_the_model():
     model = make_agent().model
     batch = as_batch(make_episode(2, terminal=True, past=1))
     batch["state"].requires_grad_()
-    loss, posterior, terms = model.loss(batch)
-    assert torch.autograd.grad(loss, batch["state"])[0][3].any()
+    terms, _, posterior = model.loss_terms(batch)
+    assert torch.autograd.grad(weighted_sum(terms, model.loss_weights), batch["state"])[0][3].any()
     goes_on = model.continuation_probability(posterior.features()).flatten().detach()
     assert_close(terms["continuation"], -torch.cat([goes_on[:2], 1 - goes_on[2:]]).log().mean())
 
@@ -63,7 +81,7 @@ def test_overshooting_matches_rollouts_made_one_by_one(monkeypatch):
     model = make_agent("agent.model.overshooting=3", "agent.model.free_nats=0").model
     monkeypatch.setattr(model, "noise", lambda *shape: torch.zeros(*shape, 4))
     batch = mixed_batch(STATE)
-    _, posterior, terms = model.loss(batch)
+    terms, _, posterior = model.loss_terms(batch)
     kls = []
     for row in range(3):
         for start in range(6):
@@ -73,20 +91,65 @@ def test_overshooting_matches_rollouts_made_one_by_one(monkeypatch):
                     break
                 latent = model.rssm.imagine(*latent[:2], batch["action"][time, row], torch.zeros(4))
                 seen = torch.distributions.Normal(
-                    posterior.mean[time, row], posterior.std[time, row]
+                    posterior.mean[time, row].detach(), posterior.std[time, row].detach()
                 )
                 foreseen = torch.distributions.Normal(latent.mean, latent.std)
                 if time > start + 1:
                     kls.append(torch.distributions.kl_divergence(seen, foreseen).sum())
-    assert_close(terms["overshooting"], torch.stack(kls).mean().detach())
+    expected = torch.stack(kls).mean()
+    assert_close(terms["overshooting"], expected)
+    assert_close(gradient(terms["overshooting"], model), gradient(expected, model))
+
+
+def test_the_kl_pulls_the_prior_and_the_posterior_each_by_its_own_weight():
+    silent = "agent.model.weights={state: 0, reward: 0, continuation: 0, prior: 3, posterior: 0.5}"
+    model = shaken(silent)
+    terms, metrics, posterior = model.loss_terms(mixed_batch(STATE))
+    sides = [(posterior.mean, posterior.std), model.rssm.prior(posterior.h)]
+
+    def kl(moving):
+        normals = [
+            torch.distributions.Normal(
+                *(part if side == moving else part.detach() for part in parts)
+            )
+            for side, parts in zip(("posterior", "prior"), sides, strict=True)
+        ]
+        return torch.distributions.kl_divergence(*normals).sum(-1).mean()
+
+    assert_close(metrics["model/kl"], kl("prior").detach())
+    expected = gradient(3 * kl("prior") + 0.5 * kl("posterior"), model)
+    assert_close(gradient(weighted_sum(terms, model.loss_weights), model), expected)
+
+
+def test_reconstruction_is_half_the_squared_error_of_a_standardised_step():
+    model, batch = shaken(spaces=BOTH), mixed_batch(BOTH)
+    model.track({key: value.flatten(0, 1) for key, value in batch.items()})
+    terms, _, posterior = model.loss_terms(batch)
+    decoded, wanted = model.decoder(posterior.features()), model.encoder.standardise(batch)
+    for key in ("image", "state"):
+        errors = (decoded[key] - wanted[key]).flatten(2).square().sum(2)
+        assert_close(terms[key], 0.5 * errors.mean())
+
+
+def test_a_reward_is_predicted_on_arrival_in_scaled_units_and_never_just_after_a_reset():
+    model, batch = shaken(), mixed_batch(STATE)
+    model.reward.scale.track(torch.tensor([4.0]))
+    terms, _, posterior = model.loss_terms(batch)
+    errors = model.reward(posterior.features()) - batch["reward"] / 4
+    assert_close(terms["reward"], 0.5 * errors[1:][~batch["is_first"][1:]].square().mean())
+
+
+def test_terms_and_weights_must_match():
+    with pytest.raises(KeyError, match="typo"):
+        weighted_sum({"reward": torch.ones(())}, {"reward": 1, "typo": 1})
 
 
 @pytest.mark.parametrize("preset", ["cpu", "gpu", "paper"])
 @pytest.mark.parametrize("shape", [(8, 8, 1), (64, 64, 3), (84, 84, 6), (128, 128, 3)])
 def test_images_of_any_size_are_decoded_at_that_size(preset, shape):
     spaces = Spaces({"image": shape}, 1, discrete=False)
-    model = Model(make_agent(spaces=spaces, preset=preset, steps=1))
-    assert model.predict(make_episode(1, spaces), 1)["image"].shape == (2, *shape)
+    agent = make_agent(spaces=spaces, preset=preset, steps=1)
+    assert predict(agent, make_episode(1, spaces), 1)["image"].shape == (2, *shape)
 
 
 def test_the_paper_preset_has_planets_sizes():
@@ -161,7 +224,7 @@ def test_weight_gradients_per_sequence_equal_those_per_step(monkeypatch):
     for _ in range(2):
         agent = make_agent()
         shake(agent.components)
-        loss, *_ = agent.model.loss(mixed_batch(STATE))
+        loss = total(agent.model, mixed_batch(STATE))
         found.append(agent.optimisers["model"].gradients(loss))
         monkeypatch.setattr("worldmodel.models.world_model.unrolled", lambda *_: nullcontext())
     torch.testing.assert_close(*found)

@@ -5,8 +5,8 @@ from itertools import count
 import pytest
 from rich.console import Console
 
-from worldmodel import console
 from worldmodel.runs import progress
+from worldmodel.system import console
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -11,7 +11,7 @@ from helpers import contents
 
 import worldmodel
 from worldmodel import UserError
-from worldmodel.config.secrets import PLACEHOLDER, redact
+from worldmodel.settings.secrets import PLACEHOLDER, redact
 
 pytestmark = pytest.mark.usefixtures("no_media")
 DEBUG = ("preset=debug", "agent=dqn", "steps=20")

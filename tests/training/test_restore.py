@@ -51,6 +51,15 @@ def test_by_default_everything_is_loaded_on_the_same_task(source, tmp_path, form
     assert loaded == names
 
 
+def test_settings_that_leave_no_mark_on_a_shape_come_along_too(tmp_path):
+    words = ["agent.model={normalise: false, rssm.min_std: 0.3, free_nats: 7}", "agent.batch=3"]
+    source = worldmodel.train(*DEBUG, SHAPED, *words, logdir=tmp_path / "a").logdir
+    restore(source, tmp_path / "b", SHAPED, "init.load=[encoder,rssm]")
+    settings = worldmodel.load(tmp_path / "b").agent.settings
+    assert (settings.model.normalise, settings.model.rssm.min_std) == (False, 0.3)
+    assert (settings.model.free_nats, settings.batch) == (1, 4)
+
+
 def test_a_pattern_brings_the_statistics_too(source, tmp_path):
     loaded, _ = restore(source, tmp_path, SHAPED, "init.load=[encoder.state.0.*, *.action_input]")
     assert layers(loaded) == {"encoder.state.0", "encoder.statistics.state", "rssm.action_input"}
@@ -160,8 +169,8 @@ def test_frozen_parts_cost_no_backward_pass():
     agent.freeze(
         [name for name in agent.components.state_dict() if name.startswith(("enc", "rssm"))]
     )
-    loss, posterior, _ = agent.model.loss(mixed_batch(STATE))
-    assert loss.requires_grad
+    terms, _, posterior = agent.model.loss_terms(mixed_batch(STATE))
+    assert terms["state"].requires_grad
     assert not any(part.requires_grad for part in posterior)
 
 

@@ -14,12 +14,12 @@ from helpers import AGENTS, contents, rows_of, start_training, timeless_rows, wa
 
 import worldmodel
 from worldmodel import RunError, UserError
+from worldmodel.backend.optimiser import Optimiser
 from worldmodel.runs.checkpoints import load_checkpoint
 from worldmodel.runs.folder import RunFolder
-from worldmodel.training import stopping
+from worldmodel.system import signals
 from worldmodel.training.evaluation import Evaluator
 from worldmodel.training.loop import Loop
-from worldmodel.training.optimiser import Optimiser
 
 pytestmark = pytest.mark.usefixtures("no_media")
 DEBUG = ("preset=debug", "device=cpu", "threads=1", "checkpoint.every=100")
@@ -205,7 +205,7 @@ def test_a_new_batch_size_is_applied(tmp_path):
         worldmodel.train(
             *DEBUG, f"agent.batch={batch}", "env=gym:CartPole-v1", steps=steps, logdir=tmp_path
         )
-    assert worldmodel.load(tmp_path).config.agent["batch"] == 7
+    assert worldmodel.load(tmp_path).config.agent.settings.batch == 7
 
 
 @pytest.mark.parametrize(
@@ -358,7 +358,7 @@ def test_an_unknown_environment_is_never_replayed_and_its_episode_times_out(
 
 
 def test_a_signal_stops_even_a_stuck_simulator_and_saves(tmp_path, monkeypatch):
-    monkeypatch.setattr(stopping, "PATIENCE_SECONDS", 0.6)
+    monkeypatch.setattr(signals, "PATIENCE_SECONDS", 0.6)
     monkeypatch.setattr(
         "toy_envs.time.sleep", lambda _: [interrupt(), signal.pause(), signal.pause()]
     )

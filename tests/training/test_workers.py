@@ -1,5 +1,6 @@
 """A3C's processes."""
 
+import copy
 import os
 import signal
 import tempfile
@@ -14,7 +15,7 @@ from torch.nn.utils import parameters_to_vector
 import worldmodel
 from worldmodel import RunError, UserError
 from worldmodel.runs.checkpoints import load_checkpoint
-from worldmodel.training.sharing import SharedMemory, SharedOptimiser
+from worldmodel.training.shared_memory import SharedMemory, SharedOptimiser
 
 A3C = ("agent=a3c", "preset=debug", "agent.workers=2", "device=cpu")
 
@@ -124,3 +125,40 @@ def test_no_process_is_left_behind_even_by_a_stuck_worker(tmp_path, victim, numb
     assert ("Worker 1 died" in output) == (victim == "worker")
     wait_until(lambda: not is_running(worker), 10)
     assert victim == "parent" or worldmodel.inspect(tmp_path / "run")["env_step"] > 500
+
+
+def test_two_workers_learn_what_one_process_with_torchs_adam_does():
+    """A worker's gradient is taken at the weights that it last pulled, which may be stale."""
+    with tempfile.TemporaryFile() as file:
+        agents = pair(file, "agent={normalise: false, discount: 0.5, adam.decay_steps: null}")
+    shared = copy.deepcopy(agents[0].components)
+    pulled = [copy.deepcopy(shared) for _ in agents]
+    adam = torch.optim.Adam(shared.parameters(), 1e-3)
+    for turn, worker in enumerate([0, 1, 1, 0]):
+        episode, own = make_episode(5, DISCRETE, seed=turn), pulled[worker]
+        agents[worker]._rollout = []
+        feed(agents[worker], episode)
+        agents[worker].update()
+
+        states = torch.tensor(episode["state"])
+        values = own["critic"]["online"](states)[:, 0] * 2**0.5
+        goal, loss = values[5].detach(), 0
+        for time in reversed(range(5)):
+            goal = float(episode["reward"][time + 1]) + 0.5 * goal
+            policy = torch.distributions.Categorical(logits=own["actor"].network(states[time]))
+            advantage = goal - values[time]
+            log_prob = policy.log_prob(torch.tensor(episode["action"][time + 1]))
+            loss += (
+                -log_prob * advantage.detach() + 0.5 * advantage**2 - 0.01 * policy.entropy()
+            ) / 5
+        for weight, gradient in zip(
+            shared.parameters(), torch.autograd.grad(loss, list(own.parameters())), strict=True
+        ):
+            weight.grad = gradient
+        adam.step()
+        pulled[worker] = copy.deepcopy(shared)
+        torch.testing.assert_close(
+            agents[worker].components.state_dict(), shared.state_dict(), atol=1e-6, rtol=1e-5
+        )
+        means = [adam.state[weight]["exp_avg"] for weight in shared.parameters()]
+        torch.testing.assert_close(agents[worker].optimisers["policy"].means, means)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from worldmodel.config.schema import DataSettings, EnvSettings
 from worldmodel.data.episodes import open_episodes
 from worldmodel.data.layouts import is_one_hot, read_images, read_state, read_steps, state_keys
 from worldmodel.data.recordings import check_recordings, episode_files
 from worldmodel.data.steps import Spaces, Steps
 from worldmodel.errors import UserError
+from worldmodel.settings.schema import DataSettings, EnvSettings
 
 
 class Dataset:

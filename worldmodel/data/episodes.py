@@ -12,7 +12,7 @@ from numpy.lib.npyio import NpzFile
 
 from worldmodel.data.steps import Spaces, Steps
 from worldmodel.errors import UserError, check_format
-from worldmodel.files import atomic
+from worldmodel.system.files import atomic
 
 EPISODE_FORMAT = 1
 MAX_UNPACKED_BYTES = 8 * 2**30

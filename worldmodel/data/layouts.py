@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from worldmodel.config.schema import DataSettings, EnvSettings
 from worldmodel.data.images import channels_last, resize, stretch
 from worldmodel.data.steps import FLAGS, Spaces, Steps
+from worldmodel.settings.schema import DataSettings, EnvSettings
 
 _NOT_STATE = {"format", "image", "action", "reward", "discount", "logprob", "physics", *FLAGS}
 _DREAMER_V3_EXTRAS = {"stepid", "id", "reset", "consec", "deter", "stoch"}

@@ -27,43 +27,43 @@ class Recorder:
         self,
         replay: Replay,
         spaces: Spaces,
-        lanes: int,
+        env_count: int,
         folder: EpisodeFolder | None = None,
         max_return: float | None = None,
     ) -> None:
         self.episodes = 0
         self._replay, self._folder, self._max_return = replay, folder, max_return
-        self._open = OpenEpisodes(spaces, lanes)
-        self._stored = np.zeros(lanes, np.int64)  # of each open episode, in replay already
+        self._open = OpenEpisodes(spaces, env_count)
+        self._stored = np.zeros(env_count, np.int64)  # of each open episode, in replay already
 
     def add(self, batch: Steps) -> list[Steps]:
         """Record one step of each environment. Returns the chunks that entered replay."""
-        for lane in batch["is_first"].nonzero()[0].tolist():
-            self._retract(lane)
-        for lane in (self._stored >= PIECE).nonzero()[0].tolist():
-            self._save(lane, self._open.take(lane))
+        for env_index in batch["is_first"].nonzero()[0].tolist():
+            self._retract(env_index)
+        for env_index in (self._stored >= PIECE).nonzero()[0].tolist():
+            self._save(env_index, self._open.take(env_index))
         self._open.add(batch)
         chunks = self.close(batch["is_last"])
         if self._max_return is None:
-            for lane in (self._open.lengths - self._stored >= CHUNK).nonzero()[0].tolist():
-                chunks.append(self._open.steps(lane, int(self._stored[lane])))
-                self._replay.append(lane, chunks[-1])
-                self._stored[lane] = self._open.lengths[lane]
+            for env_index in (self._open.lengths - self._stored >= CHUNK).nonzero()[0].tolist():
+                chunks.append(self._open.steps(env_index, int(self._stored[env_index])))
+                self._replay.append(env_index, chunks[-1])
+                self._stored[env_index] = self._open.lengths[env_index]
         return chunks
 
-    def close(self, lanes: np.ndarray) -> list[Steps]:
-        """End the episodes of these lanes (a mask). Returns the chunks that entered replay."""
+    def close(self, mask: np.ndarray) -> list[Steps]:
+        """End the episodes of the masked environments. Returns the chunks that entered replay."""
         chunks = []
-        for lane in lanes.nonzero()[0].tolist():
-            episode = self._open.close(lane)
+        for env_index in mask.nonzero()[0].tolist():
+            episode = self._open.close(env_index)
             if self._max_return is not None and episode_return(episode) > self._max_return:
-                self._retract(lane)
+                self._retract(env_index)
                 continue
-            if self._stored[lane] < len(episode["reward"]):
-                chunks.append(select(episode, slice(self._stored[lane], None)))
-                self._replay.append(lane, chunks[-1])
+            if self._stored[env_index] < len(episode["reward"]):
+                chunks.append(select(episode, slice(self._stored[env_index], None)))
+                self._replay.append(env_index, chunks[-1])
             self.episodes += 1
-            self._save(lane, episode)
+            self._save(env_index, episode)
         return chunks
 
     def state_dict(self) -> dict[str, Any]:
@@ -72,25 +72,27 @@ class Recorder:
             "episodes": self.episodes,
             "open": self._open.state_dict(),
             "stored": self._stored,
-            "sizes": [self._replay.size(lane) for lane in range(len(self._stored))],
+            "sizes": [self._replay.size(env_index) for env_index in range(len(self._stored))],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.episodes, self._stored = state["episodes"], state["stored"]
         self._open.load_state_dict(state["open"])
-        for lane, episodes in self._folder.read() if self._folder else ():
-            self._replay.append(lane, episodes)
-        for lane, (episode, size) in enumerate(zip(state["open"], state["sizes"], strict=True)):
-            if stored := self._stored[lane]:
-                self._replay.append(lane, select(episode, slice(stored)))
-            self._replay.keep_newest(lane, size)
+        for env_index, episodes in self._folder.read() if self._folder else ():
+            self._replay.append(env_index, episodes)
+        for env_index, (episode, size) in enumerate(
+            zip(state["open"], state["sizes"], strict=True)
+        ):
+            if stored := self._stored[env_index]:
+                self._replay.append(env_index, select(episode, slice(stored)))
+            self._replay.keep_newest(env_index, size)
 
-    def _save(self, lane: int, steps: Steps) -> None:
-        self._stored[lane] = 0
+    def _save(self, env_index: int, steps: Steps) -> None:
+        self._stored[env_index] = 0
         if self._folder is not None:
-            self._folder.add(lane, steps, needed=self._replay.capacities[lane])
+            self._folder.add(env_index, steps, needed=self._replay.capacities[env_index])
 
-    def _retract(self, lane: int) -> None:
-        if stored := int(self._stored[lane]):
-            self._replay.retract(lane, stored)
-            self._stored[lane] = 0
+    def _retract(self, env_index: int) -> None:
+        if stored := int(self._stored[env_index]):
+            self._replay.retract(env_index, stored)
+            self._stored[env_index] = 0

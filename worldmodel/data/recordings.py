@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from worldmodel.config.parsing import Flat, flatten, is_runs_config, is_under, read_settings
-from worldmodel.config.schema import NO_SIMULATOR, EnvSettings
-from worldmodel.config.secrets import redact
 from worldmodel.errors import UserError
+from worldmodel.settings.parsing import Flat, flatten, is_runs_config, is_under, read_settings
+from worldmodel.settings.schema import NO_SIMULATOR, EnvSettings
+from worldmodel.settings.secrets import redact
 
 # A new run takes these over, unless the user sets them.
 _INHERITED = ("env.action_repeat", "env.hide", "env.state_parts")

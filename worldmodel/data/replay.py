@@ -12,53 +12,55 @@ from worldmodel.data.storage import Storage
 
 
 class Replay:
-    """One ring of steps per environment (a lane), with episodes laid end to end.
+    """One ring of steps per environment, with episodes laid end to end.
 
-    A sequence may run across episodes, and from a lane's newest step round to its oldest;
+    A sequence may run across episodes, and from a ring's newest step round to its oldest;
     `is_first` marks each such break. So every stored step is equally likely at every position
     of a sequence: short episodes and terminal steps are sampled as often as anything else.
     """
 
     def __init__(self, spaces: Spaces, capacities: Sequence[int], storage: Storage) -> None:
         self.device = device = storage.device
-        lanes = len(capacities)
+        env_count = len(capacities)
         self.capacities = list(capacities)
         self._layout = torch.tensor([[0, *accumulate(capacities[:-1])], capacities], device=device)
         self._fields = {}
         for key, blank in spaces.blank_step().items():
             like = torch.from_numpy(blank)
             self._fields[key] = storage.empty((sum(capacities), *like.shape), like.dtype)
-        # A lane holds steps [oldest, end) of all that it was ever given.
-        self._oldest = [0] * lanes
-        self._end = [0] * lanes
+        # A ring holds steps [oldest, end) of all that it was ever given.
+        self._oldest = [0] * env_count
+        self._end = [0] * env_count
         # The same on the device, changed in place so that a captured graph sees new steps.
-        self._bounds = torch.zeros((2, lanes), dtype=torch.int64, device=device)
+        self._bounds = torch.zeros((2, env_count), dtype=torch.int64, device=device)
 
     def __len__(self) -> int:
         return sum(self._end) - sum(self._oldest)
 
-    def size(self, lane: int) -> int:
-        return self._end[lane] - self._oldest[lane]
+    def size(self, env_index: int) -> int:
+        return self._end[env_index] - self._oldest[env_index]
 
-    def append(self, lane: int, steps: Steps) -> None:
-        """Add consecutive steps, overwriting the lane's oldest once it is full."""
+    def append(self, env_index: int, steps: Steps) -> None:
+        """Add consecutive steps, overwriting the ring's oldest once it is full."""
         count = len(steps["reward"])
-        end = self._end[lane] + count
-        kept = min(count, self.capacities[lane])
-        rows = self._rows(lane, torch.arange(end - kept, end, device=self.device))
+        end = self._end[env_index] + count
+        kept = min(count, self.capacities[env_index])
+        rows = self._rows(env_index, torch.arange(end - kept, end, device=self.device))
         newest = {key: torch.from_numpy(steps[key][-kept:]) for key in self._fields}
         for key, values in upload(newest, self.device).items():
             self._fields[key][rows] = values
-        self._set_bounds(lane, max(self._oldest[lane], end - self.capacities[lane]), end)
+        self._set_bounds(
+            env_index, max(self._oldest[env_index], end - self.capacities[env_index]), end
+        )
 
-    def retract(self, lane: int, count: int) -> None:
-        """Forget the lane's newest steps."""
-        oldest = self._oldest[lane]
-        self._set_bounds(lane, oldest, max(oldest, self._end[lane] - count))
+    def retract(self, env_index: int, count: int) -> None:
+        """Forget the environment's newest steps."""
+        oldest = self._oldest[env_index]
+        self._set_bounds(env_index, oldest, max(oldest, self._end[env_index] - count))
 
-    def keep_newest(self, lane: int, count: int) -> None:
-        end = self._end[lane]
-        self._set_bounds(lane, max(self._oldest[lane], end - count), end)
+    def keep_newest(self, env_index: int, count: int) -> None:
+        end = self._end[env_index]
+        self._set_bounds(env_index, max(self._oldest[env_index], end - count), end)
 
     def sample(self, batch: int, length: int) -> dict[str, Tensor]:
         """Sequences with fields of shape (length, batch, ...), without a host sync."""
@@ -66,10 +68,12 @@ class Replay:
         sizes = end - oldest
         totals = sizes.cumsum(0)
         pick = torch.randint(2**62, (batch,), device=self.device) % totals[-1]
-        lane = torch.searchsorted(totals, pick, right=True)
+        env_index = torch.searchsorted(totals, pick, right=True)
         offsets = torch.arange(length, device=self.device)[:, None]
-        age = (pick - totals[lane] + offsets) % sizes[lane]  # (length, batch); 0 is the oldest
-        rows = self._rows(lane, oldest[lane] + age).flatten()
+        age = (pick - totals[env_index] + offsets) % sizes[
+            env_index
+        ]  # (length, batch); 0 is the oldest
+        rows = self._rows(env_index, oldest[env_index] + age).flatten()
         sequences = {
             key: field.index_select(0, rows).unflatten(0, (length, batch))
             for key, field in self._fields.items()
@@ -77,11 +81,11 @@ class Replay:
         sequences["is_first"] |= age == 0
         return sequences
 
-    def _rows(self, lane: int | Tensor, position: Tensor) -> Tensor:
-        start, capacity = self._layout[:, lane]
+    def _rows(self, env_index: int | Tensor, position: Tensor) -> Tensor:
+        start, capacity = self._layout[:, env_index]
         return start + position % capacity
 
-    def _set_bounds(self, lane: int, oldest: int, end: int) -> None:
-        self._oldest[lane], self._end[lane] = oldest, end
-        self._bounds[0, lane].fill_(oldest)  # assigning would wait for a GPU
-        self._bounds[1, lane].fill_(end)
+    def _set_bounds(self, env_index: int, oldest: int, end: int) -> None:
+        self._oldest[env_index], self._end[env_index] = oldest, end
+        self._bounds[0, env_index].fill_(oldest)  # assigning would wait for a GPU
+        self._bounds[1, env_index].fill_(end)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from worldmodel.errors import UserError
-from worldmodel.machine import free_memory
+from worldmodel.system.machine import free_memory
 
 # The rest is for updates, simulators and open episodes.
 MAX_SHARE_OF_FREE_MEMORY = 0.5

@@ -1,1 +1,1 @@
-"""dm_control, Gymnasium and Gridworld behind one interface, and rendering."""
+"""dm_control, Gymnasium and Gridworld behind one interface."""

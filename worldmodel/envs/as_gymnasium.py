@@ -6,12 +6,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from worldmodel.config.schema import EnvSettings
 from worldmodel.data.steps import Steps
 from worldmodel.envs.batch import EVALUATION_STREAM
 from worldmodel.envs.env import Env, Seeds
 from worldmodel.envs.simulator import VIDEO_SIZE
 from worldmodel.errors import RunError, UserError
+from worldmodel.settings.schema import EnvSettings
 
 
 class AsGymnasium(gymnasium.Env):

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel.config.schema import EnvSettings
 from worldmodel.data.steps import Steps, select, stack
 from worldmodel.envs.env import Env, Position, Report, Seeds
 from worldmodel.envs.group import LocalGroup, start_worker_group
 from worldmodel.errors import UserError
-from worldmodel.machine import usable_cores
-from worldmodel.processes import Child
+from worldmodel.settings.schema import EnvSettings
+from worldmodel.system.machine import usable_cores
+from worldmodel.system.processes import Child
 
 TRAINING_STREAM, EVALUATION_STREAM = 0, 1
 # A worker pays once its share of a batch takes several times as long as a trip through the pipe.

@@ -6,8 +6,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from worldmodel.envs import gl
 from worldmodel.errors import unknown
+from worldmodel.system import gl
 
 
 class Camera:
@@ -63,7 +63,7 @@ class Camera:
         model = copy.copy(self._model)  # the buffers take their sizes from a model
         frame = model.vis.global_
         scene = mujoco.MjvScene(model, maxgeom=1000 + 4 * (model.ngeom + model.nsite))
-        if self._fast:
+        if self._fast:  # coarser meshes or no sky would be quicker still, but change what is seen
             frame.offwidth = frame.offheight = size
             model.vis.quality.shadowsize = model.vis.quality.offsamples = 0
             scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = False

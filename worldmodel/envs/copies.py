@@ -8,9 +8,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from worldmodel.config.schema import EnvSettings
 from worldmodel.envs.env import Env, Seeds
 from worldmodel.errors import RunError, UserError
+from worldmodel.settings.schema import EnvSettings
 
 _PROBE_STREAM = 2
 _PROBE_STEPS = 5

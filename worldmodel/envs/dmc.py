@@ -7,10 +7,10 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from worldmodel.config.schema import EnvSettings
-from worldmodel.envs import gl
 from worldmodel.envs.simulator import Outcome, in_order, to_bounds
 from worldmodel.errors import UserError, unknown
+from worldmodel.settings.schema import EnvSettings
+from worldmodel.system import gl
 
 # It sets an array's shape, which NumPy has deprecated.
 warnings.filterwarnings("ignore", category=DeprecationWarning, module="dm_control")

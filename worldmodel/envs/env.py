@@ -1,6 +1,5 @@
 """One environment as agents see it: action repeat, time limit, termination and resets."""
 
-import traceback
 from contextlib import ExitStack
 from dataclasses import dataclass
 from time import perf_counter
@@ -8,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from worldmodel.config.schema import EnvSettings
-from worldmodel.config.secrets import require_secrets, scrub
 from worldmodel.data.steps import Spaces, Steps
 from worldmodel.envs.simulator import ImageRangeError, Outcome, Simulator
-from worldmodel.errors import RunError, UserError
+from worldmodel.errors import RunError, UserError, describe
+from worldmodel.settings.schema import EnvSettings
+from worldmodel.settings.secrets import require_secrets, scrub
 
 # So that evaluating a task that never ends does not hang. `env.time_limit` replaces it.
 DEFAULT_TIME_LIMIT = 100_000
@@ -241,6 +240,4 @@ class Env:
             ) from error
 
     def _describe(self, error: Exception) -> str:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        text = scrub(str(error), {"env.kwargs": self.settings.kwargs})
-        return f"{type(error).__name__}: {text} ({place.filename}:{place.lineno})"
+        return scrub(describe(error), {"env.kwargs": self.settings.kwargs})

@@ -5,9 +5,9 @@ from contextlib import closing
 from multiprocessing.connection import Connection
 from typing import Any
 
-from worldmodel.config.schema import EnvSettings
 from worldmodel.envs.env import Env, Seeds
-from worldmodel.processes import Child
+from worldmodel.settings.schema import EnvSettings
+from worldmodel.system.processes import Child
 
 Request = tuple[Callable[[Env, Any], Any], Iterable[Any]]  # a method, and each copy's argument
 

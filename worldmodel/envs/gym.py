@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 
-from worldmodel.config.schema import EnvSettings
-from worldmodel.config.secrets import scrub
 from worldmodel.data.images import channels_last, resize
-from worldmodel.envs import gl
 from worldmodel.envs.global_generators import GlobalGenerators
 from worldmodel.envs.gym_actions import map_actions
 from worldmodel.envs.gym_observations import ObservationReader
 from worldmodel.envs.simulator import Outcome
 from worldmodel.errors import UserError
-from worldmodel.user_modules import allow_module, import_named
+from worldmodel.settings.schema import EnvSettings
+from worldmodel.settings.secrets import scrub
+from worldmodel.system import gl
+from worldmodel.system.user_modules import allow_module, import_named
 
 if TYPE_CHECKING:
     from worldmodel.envs.camera import Camera

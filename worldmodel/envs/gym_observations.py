@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from worldmodel.config.schema import EnvSettings
 from worldmodel.data.images import channels_last, resize, stretch
 from worldmodel.data.steps import Steps
 from worldmodel.envs.simulator import ImageRangeError, in_order
 from worldmodel.errors import UserError
+from worldmodel.settings.schema import EnvSettings
 
 MAX_STATE_SIZE = 100_000
 _MIN_IMAGE_SIDE = 8

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel.config.parsing import Source
-from worldmodel.config.schema import NO_SIMULATOR
-from worldmodel.console import say
 from worldmodel.data.dataset import Dataset
 from worldmodel.data.steps import Steps, select
 from worldmodel.errors import UserError
 from worldmodel.experiments.horizon_errors import HorizonErrors
 from worldmodel.experiments.outputs import output_folder
+from worldmodel.inference.loading import Loaded, load
 from worldmodel.runs import media
-from worldmodel.training.saved import Loaded, load
+from worldmodel.settings.parsing import Source
+from worldmodel.settings.schema import NO_SIMULATOR
+from worldmodel.system.console import say
+from worldmodel.training.previews import predict
 
 MAX_STEPS = 1_000  # of context, and of horizon
 
@@ -48,7 +49,7 @@ def dream(
         raise UserError("No episode has a step to predict.")
     context = min(context, len(longest["reward"]) - 1)  # so that something is left to predict
     truth = select(longest, slice(context + horizon))
-    predicted = model.predict(truth, context)
+    predicted = predict(loaded.agent, truth, context)
     errors = HorizonErrors.measure(model, played, context, horizon)
 
     files = {}

@@ -8,8 +8,8 @@ import numpy as np
 
 from worldmodel.data.steps import Steps, select
 from worldmodel.experiments.outputs import Table
+from worldmodel.inference.model import Model
 from worldmodel.runs.media import new_figure, save_figure
-from worldmodel.training.model import Model
 
 _MAX_STARTS = 1_000  # in an episode: its last ones, so that a termination is among the targets
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from worldmodel.models.keypoints import Keypoints
 from worldmodel.models.networks import nonlinearity
 from worldmodel.models.precision import compute_dtype
-from worldmodel.settings.networks import Layer, Style
+from worldmodel.settings.networks import Layer, LayerStyle
 
 _MAX_CROP = 2  # pixels; PlaNet's encoder sees 62 of 64
 _NARROW = 8  # fewer channels than this leave most of a vector register empty
@@ -77,7 +77,7 @@ class ImageEncoder(nn.Module):
     """(n, side, side, channels) to (n, size)."""
 
     def __init__(
-        self, shape: tuple[int, ...], layers: Sequence[Layer], style: Style, keypoints: int = 0
+        self, shape: tuple[int, ...], layers: Sequence[Layer], style: LayerStyle, keypoints: int = 0
     ) -> None:
         super().__init__()
         side, _, channels = shape
@@ -105,7 +105,7 @@ class ImageDecoder(nn.Module):
     """(n, inputs) to (n, side, side, channels), through a grid just large enough to cover it."""
 
     def __init__(
-        self, inputs: int, shape: tuple[int, ...], layers: Sequence[Layer], style: Style
+        self, inputs: int, shape: tuple[int, ...], layers: Sequence[Layer], style: LayerStyle
     ) -> None:
         super().__init__()
         self._side = shape[0]
@@ -123,9 +123,9 @@ class ImageDecoder(nn.Module):
         return self.layers(features)[:, : self._side, : self._side]
 
 
-def _activation(style: Style) -> nn.Module:
+def _activation(style: LayerStyle) -> nn.Module:
     # No layer norm: it would blow an empty patch up to the size of one that holds something.
-    return nonlinearity(0, Style(activation=style.activation, layer_norm=False))
+    return nonlinearity(0, LayerStyle(activation=style.activation, layer_norm=False))
 
 
 def _grid_covering(side: int, fine_to_coarse: Sequence[Layer]) -> int:

@@ -1,14 +1,14 @@
 """Images as positions: keypoints on the way in, blobs on the way out.
 
-To a dense layer, the same object in two places is two unrelated pictures, so it learns the places
-that it has seen by heart. These two make a latent hold coordinates, which carry over to new places.
+To a dense layer, the same object in two places is two unrelated pictures, so it learns those that
+it has seen by heart. These two make a latent hold coordinates, which carry over to new places.
 """
 
 import torch
 from torch import Tensor, nn
 
 from worldmodel.models.networks import Output, hidden_layers
-from worldmodel.settings.networks import Style
+from worldmodel.settings.networks import LayerStyle
 
 _HALF_SIDE = 3.0  # of the image, in the keypoints' coordinates
 _LOG_SHARPNESS = 1.3  # blobs start wide enough to overlap what they should move to
@@ -16,22 +16,22 @@ _FAINTEST = 30.0  # exp(-30); subnormal numbers are very slow on a CPU
 
 
 class Keypoints(nn.Module):
-    """(n, grid, grid, channels) to (n, size), through the soft arg-max of `count` heat maps."""
+    """(n, grid, grid, channels) to (n, size), through a spatial softmax over `count` heat maps."""
 
-    places: Tensor
+    positions: Tensor
 
-    def __init__(self, grid: int, channels: int, count: int, style: Style) -> None:
+    def __init__(self, grid: int, channels: int, count: int, style: LayerStyle) -> None:
         super().__init__()
         self.size = 4 * count
         self.heat = nn.Linear(channels, count, bias=False)  # a softmax ignores a bias
         self.mix = hidden_layers(2 * count + channels, [self.size], style)
         line = torch.linspace(-_HALF_SIDE, _HALF_SIDE, grid)
-        places = torch.cartesian_prod(line, line).T.contiguous()  # (2, grid * grid)
-        self.register_buffer("places", places, persistent=False)
+        positions = torch.cartesian_prod(line, line).T.contiguous()  # (2, grid * grid)
+        self.register_buffer("positions", positions, persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         features = features.flatten(1, 2)  # (n, grid * grid, channels)
-        points = self.places @ self.heat(features).softmax(1)  # (n, 2, count)
+        points = self.positions @ self.heat(features).softmax(1)  # (n, 2, count)
         # Points alone are blind to a change that is the same everywhere.
         return self.mix(torch.cat([points.flatten(1), features.mean(1)], 1))
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from worldmodel.models.precision import without_autocast
-from worldmodel.settings.networks import Style
+from worldmodel.settings.networks import LayerStyle
 
 Tensors = dict[str, Tensor]  # steps, or some of their fields
 _ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "elu": nn.ELU, "tanh": nn.Tanh}
@@ -20,12 +20,12 @@ class Output(nn.Linear):
             return super().forward(inputs.float())
 
 
-def nonlinearity(width: int, style: Style) -> nn.Sequential:
+def nonlinearity(width: int, style: LayerStyle) -> nn.Sequential:
     norm = nn.LayerNorm(width) if style.layer_norm else nn.Identity()
     return nn.Sequential(norm, _ACTIVATIONS[style.activation]())
 
 
-def hidden_layers(inputs: int, widths: Sequence[int], style: Style) -> nn.Sequential:
+def hidden_layers(inputs: int, widths: Sequence[int], style: LayerStyle) -> nn.Sequential:
     layers = nn.Sequential()
     for width in widths:
         layers.extend([nn.Linear(inputs, width), nonlinearity(width, style)])
@@ -34,7 +34,7 @@ def hidden_layers(inputs: int, widths: Sequence[int], style: Style) -> nn.Sequen
 
 
 def mlp(
-    inputs: int, widths: Sequence[int], outputs: int, style: Style, gain: float = 1.0
+    inputs: int, widths: Sequence[int], outputs: int, style: LayerStyle, gain: float = 1.0
 ) -> nn.Sequential:
     """`gain` scales the last layer's first weights; near zero, so are the first predictions."""
     output = Output(widths[-1] if widths else inputs, outputs)
@@ -42,8 +42,3 @@ def mlp(
         output.weight.mul_(gain)
         output.bias.zero_()
     return hidden_layers(inputs, widths, style).append(output)
-
-
-def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean where `mask` holds, with no data-dependent shape. Zero if it holds nowhere."""
-    return (values * mask).sum() / mask.sum().clamp(min=1)

@@ -8,11 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from worldmodel.errors import UserError
+from worldmodel.models import plug_ins
 from worldmodel.models.convolutions import ImageDecoder, ImageEncoder
 from worldmodel.models.keypoints import Blobs
 from worldmodel.models.networks import hidden_layers, mlp
 from worldmodel.models.scaling import Standardiser
-from worldmodel.settings.networks import DecoderSettings, EncoderSettings, Style
+from worldmodel.settings.networks import DecoderSettings, EncoderSettings, LayerStyle
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -20,7 +22,9 @@ Shapes = Mapping[str, tuple[int, ...]]
 class Encoder(nn.Module):
     """Standardised observations with any leading axes to embeddings (..., size)."""
 
-    def __init__(self, shapes: Shapes, settings: EncoderSettings, style: Style) -> None:
+    def __init__(
+        self, shapes: Shapes, settings: EncoderSettings, style: LayerStyle, normalise: bool
+    ) -> None:
         super().__init__()
         self._bin_width = 2 ** (8 - settings.image_bits)
         self._shrink, self.shapes = settings.image_shrink, dict(shapes)  # as the networks see them
@@ -28,11 +32,12 @@ class Encoder(nn.Module):
             self._side = image[0]
             self.shapes["image"] = (*[math.ceil(self._side / self._shrink)] * 2, image[2])
         shapes = self.shapes
-        self.statistics = nn.ModuleDict({key: Standardiser(shape) for key, shape in shapes.items()})
+        self.statistics = nn.ModuleDict(
+            {key: Standardiser(shape, normalise) for key, shape in shapes.items()}
+        )
         self.size = 0
         if "image" in shapes:
-            self.image = ImageEncoder(shapes["image"], settings.image, style, settings.keypoints)
-            self.size += self.image.size
+            self.image, self.size = _image_encoder(shapes["image"], settings, style)
         if "state" in shapes:
             self.state = hidden_layers(shapes["state"][0], settings.state, style)
             self.size += (*shapes["state"], *settings.state)[-1]
@@ -76,17 +81,12 @@ class Decoder(nn.Module):
     """Features with any leading axes to standardised observations."""
 
     def __init__(
-        self, inputs: int, shapes: Shapes, settings: DecoderSettings, style: Style
+        self, inputs: int, shapes: Shapes, settings: DecoderSettings, style: LayerStyle
     ) -> None:
         super().__init__()
         self._shapes = dict(shapes)
         if "image" in shapes:
-            width, shape = (inputs, *settings.image_hidden)[-1], shapes["image"]
-            self.image = hidden_layers(inputs, settings.image_hidden, style).append(
-                ImageDecoder(width, shape, settings.image, style)
-                if settings.image
-                else Blobs(width, shape, settings.blobs)
-            )
+            self.image = _image_decoder(inputs, shapes["image"], settings, style)
         if "state" in shapes:
             self.state = mlp(inputs, settings.state, shapes["state"][0], style)
 
@@ -95,6 +95,39 @@ class Decoder(nn.Module):
         return {
             key: getattr(self, key)(rows).unflatten(0, features.shape[:-1]) for key in self._shapes
         }
+
+
+def _image_encoder(
+    shape: tuple[int, ...], settings: EncoderSettings, style: LayerStyle
+) -> tuple[nn.Module, int]:
+    """From (n, *shape) to (n, size), with that size."""
+    if ":" not in settings.type:
+        keypoints = 0 if settings.type == "conv" else settings.keypoints
+        encoder = ImageEncoder(shape, settings.image, style, keypoints)
+        return encoder, encoder.size
+    own = plug_ins.build(settings.type, "encoder", shape)
+    if len(sizes := plug_ins.output_shape(own, settings.type, shape)) != 1:
+        raise UserError(f"{settings.type} must return (n, size), not {('n', *sizes)}. Flatten it.")
+    return own, sizes[0]
+
+
+def _image_decoder(
+    inputs: int, shape: tuple[int, ...], settings: DecoderSettings, style: LayerStyle
+) -> nn.Module:
+    """From (n, inputs) to (n, *shape)."""
+    if ":" in settings.type:
+        own = plug_ins.build(settings.type, "decoder", inputs, shape)
+        if (found := plug_ins.output_shape(own, settings.type, (inputs,))) != shape:
+            raise UserError(
+                f"{settings.type} must return images of the shape {shape}, not {found}."
+            )
+        return own
+    width = (inputs, *settings.image_hidden)[-1]
+    return hidden_layers(inputs, settings.image_hidden, style).append(
+        ImageDecoder(width, shape, settings.image, style)
+        if settings.image and settings.type != "blobs"
+        else Blobs(width, shape, settings.blobs)
+    )
 
 
 def _block_means(images: Tensor, size: int) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from worldmodel.models.distributions import action_vector, sample_categorical
-from worldmodel.models.rssm import Latent
+from worldmodel.models.rssm import Latent, rollout
 from worldmodel.models.world_model import WorldModel
 from worldmodel.settings.world_model import PlannerSettings
 
@@ -45,12 +45,13 @@ class Planner:
     def returns(self, latent: Latent, candidates: Tensor) -> Tensor:
         """(n, candidates) sums of rewards, each weighted by the chance of living to earn it."""
         h, s = (part.repeat_interleave(candidates.shape[2], 0) for part in (latent.h, latent.mean))
-        no_noise, features = torch.zeros_like(s), []
-        for action in candidates.flatten(1, 2):
-            arrival = self._model.rssm.imagine(h, s, action, no_noise)
-            h, s = arrival[:2]
-            features.append(arrival.features())
-        arrivals = torch.stack(features)  # (horizon, n * candidates, size)
+        actions = candidates.flatten(1, 2)
+        latents, _ = rollout(
+            self._model.rssm, Latent.at(h, s), len(actions), lambda t, _: actions[t]
+        )
+        arrivals = torch.stack(
+            [each.features() for each in latents]
+        )  # (horizon, n * candidates, size)
         rewards = self._model.reward(arrivals)
         alive = self._model.continuation_probability(arrivals[:-1]).cumprod(0)
         return (rewards[0] + (alive * rewards[1:]).sum(0)).view(candidates.shape[1:3])

@@ -16,8 +16,6 @@ from worldmodel.settings.networks import PolicySettings
 
 
 class PolicyNetwork(nn.Module):
-    ARCHITECTURE = ("layers", "activation", "layer_norm")
-
     def __init__(self, inputs: int, actions: int, discrete: bool, settings: PolicySettings) -> None:
         super().__init__()
         self.actions, self.discrete = actions, discrete

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from worldmodel.models.networks import mlp
-from worldmodel.settings.networks import Style
+from worldmodel.settings.networks import LayerStyle
 
 
-class Choices:
+class ActionChoices:
     """Actions as one choice in each of several branches: (n, branches) indices.
 
     A discrete action is a single branch. A continuous one has a branch for each dimension,
@@ -33,7 +33,12 @@ class FactoredQ(nn.Module):
     """
 
     def __init__(
-        self, inputs: int, choices: Choices, layers: tuple[int, ...], duelling: bool, style: Style
+        self,
+        inputs: int,
+        choices: ActionChoices,
+        layers: tuple[int, ...],
+        duelling: bool,
+        style: LayerStyle,
     ) -> None:
         super().__init__()
         self._shape, self._duelling = (choices.branches, choices.count), duelling

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from worldmodel.models.distributions import action_vector
 from worldmodel.models.networks import Output, mlp, nonlinearity
 from worldmodel.models.unrolling import RecurrentLinear
-from worldmodel.settings.networks import Style
+from worldmodel.settings.networks import LayerStyle
 from worldmodel.settings.world_model import RssmSettings
 
 
@@ -34,6 +34,11 @@ class Latent(NamedTuple):
         return Latent(*(function(part) for part in self))
 
     @staticmethod
+    def at(h: Tensor, s: Tensor) -> "Latent":
+        """A latent that is known exactly, to start a rollout from."""
+        return Latent(h, s, s, s.new_zeros(()))
+
+    @staticmethod
     def stack(latents: Sequence["Latent"]) -> "Latent":
         return Latent(*(torch.stack(parts) for parts in zip(*latents, strict=True)))
 
@@ -43,11 +48,13 @@ class Rssm(nn.Module):
     `project`, which leaves little for the sequential `observe`.
     """
 
-    def __init__(self, embedding: int, actions: int, settings: RssmSettings, style: Style) -> None:
+    def __init__(
+        self, embedding: int, actions: int, settings: RssmSettings, style: LayerStyle
+    ) -> None:
         super().__init__()
-        self.settings = settings
+        self.min_std = settings.min_std
         h, s, hidden = settings.deterministic, settings.stochastic, settings.hidden
-        self.size = s + h
+        self.h_size, self.s_size, self.size = h, s, s + h
         self.action_input = nn.Linear(actions, hidden, bias=False)
         self.state_input = RecurrentLinear(s, hidden)
         self.input_nonlinearity = nonlinearity(hidden, style)
@@ -61,7 +68,7 @@ class Rssm(nn.Module):
     def initial(self, batch: int) -> tuple[Tensor, Tensor]:
         """Zeros for h and s."""
         zeros = self.state_input.weight.new_zeros
-        return zeros(batch, self.settings.deterministic), zeros(batch, self.settings.stochastic)
+        return zeros(batch, self.h_size), zeros(batch, self.s_size)
 
     def project(self, action: Tensor, embedding: Tensor) -> tuple[Tensor, Tensor]:
         return self._project_action(action), self.embedding_input(embedding)
@@ -96,7 +103,26 @@ class Rssm(nn.Module):
 
     def _gaussian(self, output: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw_std = output.chunk(2, -1)
-        return mean, F.softplus(raw_std) + self.settings.min_std
+        return mean, F.softplus(raw_std) + self.min_std
+
+
+def rollout(
+    rssm: Rssm,
+    start: Latent,
+    steps: int,
+    policy: Callable[[int, Latent], Tensor],
+    sample: bool = False,
+) -> tuple[list[Latent], list[Tensor]]:
+    """The prior's latents after `start`, and the actions that `policy(time, latent)` chose.
+
+    Unless `sample` is set they follow its mean, as most of its spread is the model's own error.
+    """
+    latents, actions, zeros = [start], [], torch.zeros_like(start.s)
+    for time in range(steps):
+        actions.append(policy(time, latest := latents[-1]))
+        noise = torch.randn_like(zeros) if sample else zeros
+        latents.append(rssm.imagine(latest.h, latest.s, actions[-1], noise))
+    return latents[1:], actions
 
 
 def _sample(h: Tensor, mean: Tensor, std: Tensor, noise: Tensor) -> Latent:

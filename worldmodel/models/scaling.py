@@ -18,8 +18,9 @@ class Standardiser(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], enabled: bool = True) -> None:
         super().__init__()
+        self.enabled = enabled
         self._is_image = len(shape) > 1
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.full(shape, 128.0 if self._is_image else 0.0))
@@ -28,7 +29,7 @@ class Standardiser(nn.Module):
 
     def track(self, values: Tensor) -> None:
         """Take in (count, *shape) new values."""
-        if any_frozen(self.buffers()):
+        if not self.enabled or any_frozen(self.buffers()):
             return
         values = values.float()
         self.count += len(values)
@@ -67,12 +68,13 @@ class RewardScale(nn.Module):
 
     largest: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, enabled: bool = True) -> None:
         super().__init__()
+        self.enabled = enabled
         self.register_buffer("largest", torch.zeros(()))
 
     def track(self, rewards: Tensor) -> None:
-        if not any_frozen(self.buffers()):
+        if self.enabled and not any_frozen(self.buffers()):
             self.largest.clamp_(min=rewards.abs().max())
 
     def forward(self, rewards: Tensor) -> Tensor:

@@ -1,23 +1,33 @@
-"""The world model: an RSSM between an encoder and three heads, and its loss."""
+"""The world model: an RSSM between an encoder and its heads, and every term of its loss."""
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from worldmodel.models.distributions import gaussian_kl
-from worldmodel.models.networks import Tensors, masked_mean, mlp
+from worldmodel.models.extra_losses import ExtraLosses, LossInputs, Sizes
+from worldmodel.models.losses import as_metrics, masked_mean
+from worldmodel.models.networks import Tensors, mlp
 from worldmodel.models.observations import Decoder, Encoder, Shapes
 from worldmodel.models.precision import without_autocast
-from worldmodel.models.rssm import Latent, Rssm
+from worldmodel.models.rssm import Latent, Rssm, rollout
 from worldmodel.models.scaling import RewardScale
 from worldmodel.models.unrolling import unrolled
 from worldmodel.settings.world_model import WorldModelSettings
 
 
+class ModelLosses(NamedTuple):
+    terms: Tensors  # unweighted, with the keys of `WorldModel.loss_weights`
+    metrics: Tensors  # each term's mean, and the KL before free nats
+    posterior: Latent
+
+
 class RewardHead(nn.Module):
     def __init__(self, inputs: int, settings: WorldModelSettings) -> None:
         super().__init__()
-        self.scale = RewardScale()
+        self.scale = RewardScale(settings.normalise)
         self.network = mlp(inputs, settings.heads, 1, settings, gain=0.0)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -26,33 +36,75 @@ class RewardHead(nn.Module):
 
 
 class WorldModel(nn.Module):
-    def __init__(self, shapes: Shapes, actions: int, settings: WorldModelSettings) -> None:
+    """Its children are the components of a checkpoint. Batches are (time, batch, ...)."""
+
+    def __init__(
+        self, shapes: Shapes, actions: int, settings: WorldModelSettings, discrete: bool = False
+    ) -> None:
         super().__init__()
         self.settings = settings
-        self.encoder = Encoder(shapes, settings.encoder, settings)
+        self.encoder = Encoder(shapes, settings.encoder, settings, settings.normalise)
         self.rssm = Rssm(self.encoder.size, actions, settings.rssm, settings)
         self.decoder = Decoder(self.rssm.size, self.encoder.shapes, settings.decoder, settings)
         self.reward = RewardHead(self.rssm.size, settings)
         self.continuation = mlp(self.rssm.size, settings.heads, 1, settings)
 
+        names = [*shapes, "reward", "continuation", "prior", "posterior"]
+        names += ["overshooting"] * (settings.overshooting > 1)
+        self.loss_weights = {name: getattr(settings.weights, name) for name in names}
+        if settings.losses:
+            sizes = Sizes(self.rssm.size, self.encoder.size, self.encoder.shapes, actions, discrete)
+            self.losses = ExtraLosses(settings, sizes)
+            self.loss_weights |= self.losses.weights
+
+    def loss_terms(self, batch: Tensors, env_step: Tensor | None = None) -> ModelLosses:
+        """`env_step` is for the user's own losses."""
+        batch = batch | self.encoder.standardise(batch)
+        embedding = self.encoder(batch)
+        posterior = self.observe(batch, self.noise(*batch["reward"].shape), embedding)
+        features = posterior.features()
+        terms = self._reconstruction_errors(batch, features)
+
+        # Just after a reset, the step that earned the reward has not been seen.
+        error = self.reward(features) - self.reward.scale(batch["reward"])
+        terms["reward"] = masked_mean(0.5 * error.square(), ~_resets(batch))
+        goes_on = ~(batch["is_terminal"] | batch["is_past_terminal"])
+        logits = self.continuation(features).squeeze(-1)
+        terms["continuation"] = F.binary_cross_entropy_with_logits(logits, goes_on.float())
+
+        # KL balancing: one KL, with the gradient stopped on one side and then on the other.
+        mean, std = self.rssm.prior(posterior.h)
+        to_prior = gaussian_kl(posterior.mean.detach(), posterior.std.detach(), mean, std)
+        to_posterior = gaussian_kl(posterior.mean, posterior.std, mean.detach(), std.detach())
+        terms["prior"] = to_prior.clamp(min=self.settings.free_nats)
+        terms["posterior"] = to_posterior.clamp(min=self.settings.free_nats)
+
+        if self.settings.overshooting > 1:
+            terms["overshooting"] = self._overshooting(batch, posterior)
+        if self.settings.losses:
+            terms |= self.losses(
+                LossInputs.of(batch, features, embedding, env_step, self.losses.sizes)
+            )
+        return ModelLosses(terms, as_metrics("model", terms | {"kl": to_prior}), posterior)
+
     def track(self, steps: Tensors) -> None:
         """Take newly collected steps into the running statistics."""
-        if self.settings.normalise:
-            self.encoder.track(steps)
-            self.reward.scale.track(steps["reward"])
+        self.encoder.track(steps)
+        self.reward.scale.track(steps["reward"])
 
     def noise(self, *shape: int) -> Tensor:
-        device = self.rssm.state_input.weight.device
-        return torch.randn(*shape, self.settings.rssm.stochastic, device=device)
+        return torch.randn(*shape, self.rssm.s_size, device=self.rssm.state_input.weight.device)
 
     def filter(self, h: Tensor, s: Tensor, step: Tensors, noise: Tensor) -> Latent:
         """The posterior after one more step of each environment."""
-        inputs = self._inputs(step | self.encoder.standardise(step))
+        inputs = self.rssm.project(step["action"], self.encoder(self.encoder.standardise(step)))
         return self.rssm.observe(h, s, *inputs, step["is_first"], noise)
 
-    def observe(self, batch: Tensors, noise: Tensor) -> Latent:
-        """Posteriors (time, batch, ...) of standardised sequences, each from a blank state."""
-        actions, embeddings = self._inputs(batch)
+    def observe(self, batch: Tensors, noise: Tensor, embedding: Tensor | None = None) -> Latent:
+        """The posteriors of sequences, each from a blank state. Zero noise gives their means."""
+        if embedding is None:
+            embedding = self.encoder(self.encoder.standardise(batch))
+        actions, embeddings = self.rssm.project(batch["action"], embedding)
         length, count = noise.shape[:2]
         (h, s), latents = self.rssm.initial(count), []
         with unrolled(self.rssm, length, count):
@@ -61,50 +113,43 @@ class WorldModel(nn.Module):
                 h, s = latents[-1][:2]
         return Latent.stack(latents)
 
-    def infer(self, batch: Tensors) -> tuple[Tensors, Latent]:
-        """The batch with its observations standardised, and its sampled posteriors."""
-        batch = batch | self.encoder.standardise(batch)
-        return batch, self.observe(batch, self.noise(*batch["reward"].shape))
-
-    def loss(self, batch: Tensors) -> tuple[Tensor, Latent, dict[str, Tensor]]:
-        """The weighted loss, the posteriors, and each unweighted term."""
-        batch, posterior = self.infer(batch)
-        total, terms = self._losses(batch, posterior)
-        if self.settings.overshooting > 1:
-            overshooting = self._overshooting(batch, posterior)
-            total = total + self.settings.weights.overshooting * overshooting
-            terms["overshooting"] = overshooting.detach()
-        return total, posterior, terms
-
     def continuation_probability(self, features: Tensor) -> Tensor:
         return self.continuation(features).squeeze(-1).sigmoid()
 
-    def _inputs(self, steps: Tensors) -> tuple[Tensor, Tensor]:
-        return self.rssm.project(steps["action"], self.encoder(steps))
+    def reconstruct(self, features: Tensor) -> Tensors:
+        """The observations that features stand for, in the task's own units."""
+        decoded = self.encoder.invert(self.decoder(features))
+        if "image" in decoded:
+            decoded["image"] = decoded["image"].round().clamp(0, 255).byte()
+        return decoded
 
-    def _losses(self, batch: Tensors, posterior: Latent) -> tuple[Tensor, dict[str, Tensor]]:
-        weights, features = self.settings.weights, posterior.features()
+    def predict(self, batch: Tensors, context: int) -> Tensors:
+        """Observations as reconstructed for `context` steps, then foreseen from the actions."""
+        known, actions = (
+            {key: part[:context] for key, part in batch.items()},
+            batch["action"][context:],
+        )
+        seen = self.observe(
+            known, known["reward"].new_zeros(*known["reward"].shape, self.rssm.s_size)
+        )
+        foreseen, _ = rollout(
+            self.rssm, seen.map(lambda part: part[-1]), len(actions), lambda t, _: actions[t]
+        )
+        return self.reconstruct(
+            torch.stack([*seen.features(), *(each.features() for each in foreseen)])
+        )
+
+    def _reconstruction_errors(self, batch: Tensors, features: Tensor) -> Tensors:
+        """Half the squared error, summed over an observation and averaged over steps."""
         decoded, steps = self.decoder(features), batch["reward"].numel()
         with without_autocast(features):  # which would copy every image to fp32
-            terms = {
-                key: F.mse_loss(prediction, batch[key], reduction="sum").float() * (0.5 / steps)
+            return {
+                key: F.mse_loss(
+                    prediction.to(batch[key].dtype), batch[key], reduction="sum"
+                ).float()
+                * (0.5 / steps)
                 for key, prediction in decoded.items()
             }
-        # Just after a reset, the step that earned the reward has not been seen.
-        error = self.reward(features) - self.reward.scale(batch["reward"])
-        terms["reward"] = masked_mean(0.5 * error.square(), ~_resets(batch))
-        goes_on = ~(batch["is_terminal"] | batch["is_past_terminal"])
-        logits = self.continuation(features).squeeze(-1)
-        terms["continuation"] = F.binary_cross_entropy_with_logits(logits, goes_on.float())
-        total = torch.stack([getattr(weights, key) * term for key, term in terms.items()]).sum()
-
-        mean, std = self.rssm.prior(posterior.h)
-        to_prior = gaussian_kl(posterior.mean.detach(), posterior.std.detach(), mean, std)
-        to_posterior = gaussian_kl(posterior.mean, posterior.std, mean.detach(), std.detach())
-        free = self.settings.free_nats
-        kl = weights.prior * to_prior.clamp(min=free) + weights.posterior * to_posterior.clamp(free)
-        terms["kl"] = to_prior.mean()
-        return total + kl.mean(), {key: term.detach() for key, term in terms.items()}
 
     def _overshooting(self, batch: Tensors, posterior: Latent) -> Tensor:
         """The mean KL from posteriors to priors rolled out over 2 or more steps of one episode."""

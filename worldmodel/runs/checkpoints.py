@@ -10,13 +10,8 @@ from pydantic_core import to_jsonable_python
 from safetensors import SafetensorError
 from torch import Tensor
 
-from worldmodel.config.formats import upgrade
-from worldmodel.config.parsing import Flat, flatten
-from worldmodel.config.yaml_text import dump_yaml, load_yaml
-from worldmodel.console import say
 from worldmodel.data.steps import Spaces
 from worldmodel.errors import UserError
-from worldmodel.files import atomic
 from worldmodel.runs.folder import TRAINING, weights_files
 from worldmodel.runs.tensor_files import (
     CHECKPOINT_FORMAT,
@@ -25,6 +20,11 @@ from worldmodel.runs.tensor_files import (
     write_state,
     write_tensors,
 )
+from worldmodel.settings.formats import upgrade
+from worldmodel.settings.parsing import Flat, flatten
+from worldmodel.settings.yaml_text import dump_yaml, load_yaml
+from worldmodel.system.console import say
+from worldmodel.system.files import atomic
 
 
 class DamagedError(UserError):
@@ -46,7 +46,7 @@ class Checkpoint:
     def settings(self) -> Flat:
         return upgrade(flatten(self.config), self.path)
 
-    def way_of_seeing(self) -> Flat:
+    def observation_settings(self) -> Flat:
         """The settings that give another task's observations the form that this agent knows."""
         seen, saved = self.spaces.observations, self.settings
         with_images = "both" if "state" in seen else "pixels"

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from worldmodel.config.schema import Config
-from worldmodel.config.yaml_text import dump_yaml
 from worldmodel.errors import UserError
-from worldmodel.files import atomic, exists, remove_partial
+from worldmodel.settings.schema import Config
+from worldmodel.settings.yaml_text import dump_yaml
+from worldmodel.system.files import atomic, exists, remove_partial
 
 WEIGHTS, TRAINING = "weights.safetensors", "training.safetensors"
 

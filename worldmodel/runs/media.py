@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from worldmodel.errors import UserError
-from worldmodel.files import atomic
+from worldmodel.system.files import atomic
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

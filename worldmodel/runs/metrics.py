@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from worldmodel.errors import UserError
-from worldmodel.files import exists
+from worldmodel.system.files import exists
 
 Row = dict[str, Any]
 _TAIL_BYTES = 4096

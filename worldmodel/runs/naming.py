@@ -10,12 +10,12 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from worldmodel.config.layers import check
-from worldmodel.config.parsing import Flat, flatten, is_under, read_settings
-from worldmodel.config.schema import MACHINE_KEYS
-from worldmodel.config.secrets import redact
 from worldmodel.errors import UserError
 from worldmodel.runs.folder import RunFolder, weights_files
+from worldmodel.settings.layers import check
+from worldmodel.settings.parsing import Flat, flatten, is_under, read_settings
+from worldmodel.settings.schema import MACHINE_KEYS
+from worldmodel.settings.secrets import redact
 
 _IN_THE_NAME = ("agent.name", "env.name", "seed")
 _INCIDENTAL = ("steps", *MACHINE_KEYS, "env.workers", "checkpoint", "log", "wandb", "origin")
@@ -75,7 +75,7 @@ def _whole(value: Any) -> Any:
 def _name(user: Flat, values: Flat) -> str:
     config = check(user)
     task = "restored" if config.init.checkpoint and "env.name" not in user else config.env.name
-    name = f"{config.agent['name']}-{task}-seed{config.seed}"
+    name = f"{config.agent.name}-{task}-seed{config.seed}"
     if others := {k: v for k, v in values.items() if not is_under(k, _IN_THE_NAME + _INCIDENTAL)}:
         try:
             text = json.dumps(others, sort_keys=True, default=str)

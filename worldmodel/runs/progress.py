@@ -6,7 +6,7 @@ from typing import Self
 
 from rich import progress
 
-from worldmodel.console import console, say
+from worldmodel.system.console import console, say
 
 _SECONDS_BETWEEN_LINES = 15
 _SECONDS_BETWEEN_REDRAWS = 0.25

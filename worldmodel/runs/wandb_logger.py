@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from worldmodel.config.schema import Config, WandbSettings
-from worldmodel.console import say
 from worldmodel.runs.checkpoints import as_json
 from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.metrics import read_metrics
+from worldmodel.settings.schema import Config, WandbSettings
+from worldmodel.system.console import say
 
 # Only what the run logs is sent: no system statistics, host details, code or console output.
 _PRIVATE: dict[str, Any] = {

@@ -1,58 +1,42 @@
-"""Optimiser, replay, exploration and batches."""
+"""The optimiser, replay and exploration."""
 
-from typing import Annotated
-
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from worldmodel.settings import Fraction, Settings
-from worldmodel.settings.networks import FrameSettings
-from worldmodel.settings.world_model import WorldModelSettings
 
 
 class AdamSettings(Settings):
     learning_rate: PositiveFloat = 1e-3
+    """Adam's learning rate, before any decay"""
     epsilon: PositiveFloat = 1e-8
+    """Adam's epsilon, which is added to the root of the mean squared gradient"""
     max_gradient_norm: PositiveFloat | None = None
+    """A longer gradient is scaled down to this norm. Unset: no clipping"""
     decay_steps: PositiveInt | None = None
-    """Over this many environment steps, the rate falls linearly"""
+    """Simulator steps over which the learning rate falls linearly. Unset: it stays"""
     final_share: Fraction = 0.1
-    """To this share of itself"""
+    """The share of the learning rate that is left when its decay ends"""
 
 
 class ReplaySettings(Settings):
     capacity: PositiveInt = 1_000_000
-    """Records, one per decision. A 64x64 frame takes 12 KiB"""
+    """Decisions that replay holds. A 64x64 frame takes 12 KiB"""
     max_return: float | None = None
     """Episodes that score more are neither learned from nor saved"""
     random_episodes: NonNegativeInt = 5
     """Actions are random until this many episodes have ended"""
     random_steps: NonNegativeInt = 5_000
-    """Or until this step"""
+    """The step at which random actions end, however few episodes have"""
     steps_per_update: PositiveFloat = 8
-    """Environment steps between updates"""
+    """Simulator steps between updates"""
 
 
 class Schedule(Settings):
     """Linear from `start` to `end` over `steps` environment steps."""
 
     start: NonNegativeFloat = 0.3
-    """At step 0: the scale of Gaussian noise on an action, or the chance of a random choice"""
+    """At step 0, the deviation of noise on an action, or the chance of a random choice"""
     end: NonNegativeFloat = 0.3
-    """The same from `steps` on, changing linearly until then"""
+    """The deviation or chance of exploration once its schedule has ended"""
     steps: PositiveInt = 100_000
-
-
-class TransitionSettings(FrameSettings):
-    replay: ReplaySettings = ReplaySettings()
-    shift: NonNegativeInt = 4
-    """The largest random shift of an image, in pixels"""
-
-
-class ModelLearnerSettings(Settings):
-    model: WorldModelSettings = WorldModelSettings()
-    adam: AdamSettings = AdamSettings()
-    replay: ReplaySettings = ReplaySettings()
-    batch: PositiveInt = 16
-    """Sequences in a model update"""
-    length: Annotated[int, Field(ge=2)] = 12
-    """Decisions in a sequence"""
+    """Simulator steps over which exploration moves linearly from its start to its end"""

@@ -1,19 +1,35 @@
 """The shapes of encoders, decoders and policies."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from worldmodel.settings import Settings
 
 
-class Style(Settings):
+def _shipped_or_own(*names: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in names and ":" not in name:
+            raise ValueError(f"use {', '.join(names)} or module:Class")
+        return name
+
+    return AfterValidator(check)
+
+
+class LayerStyle(Settings):
     """What follows each hidden layer."""
 
     activation: Literal["silu", "relu", "elu", "tanh"] = "silu"
-    """`relu`, `elu` or `tanh`"""
+    """The hidden layers' activation: `silu`, `relu`, `elu` or `tanh`"""
     layer_norm: bool = True
-    """After dense hidden layers"""
+    """Whether each dense hidden layer is followed by layer normalisation"""
 
 
 class Layer(NamedTuple):
@@ -24,53 +40,71 @@ class Layer(NamedTuple):
     stride: PositiveInt
 
 
-Layers = Annotated[tuple[Layer, ...], Field(min_length=1)]
-
-
 class EncoderSettings(Settings):
+    type: Annotated[str, _shipped_or_own("auto", "keypoints", "conv")] = "auto"
+    """The image encoder: `keypoints`, `conv` or [your own](extending.md#an-encoder).
+    `auto` is `conv` if there are no keypoints"""
     state: tuple[PositiveInt, ...] = (128,)
-    """Hidden layers"""
-    image: Layers = (Layer(16, 4, 2),)
-    """Unpadded convolutions, each `[channels, kernel, stride]`"""
+    """Widths of the hidden layers that encode the state"""
+    image: Annotated[tuple[Layer, ...], Field(min_length=1)] = (Layer(16, 4, 2),)
+    """The image encoder's unpadded convolutions, each `[channels, kernel, stride]`"""
     keypoints: NonNegativeInt = 32
-    """Found in the last convolution's output; 0 passes all of that on"""
+    """Points that a spatial softmax finds in the last convolution's output"""
     image_bits: Annotated[int, Field(ge=1, le=8)] = 8
-    """Per channel"""
+    """Bits kept of each colour channel"""
     image_shrink: PositiveInt = 2
-    """The networks see, and predict, means of blocks this many pixels wide"""
+    """Images are averaged over blocks this many pixels wide. 1 for an encoder of your own"""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_encoder_sees_all(cls, values: Any) -> Any:
+        is_own = isinstance(values, dict) and ":" in str(values.get("type"))
+        return {"image_shrink": 1} | values if is_own else values
+
+    @model_validator(mode="after")
+    def _has_its_keypoints(self) -> Self:
+        if self.type == "keypoints" and not self.keypoints:
+            raise ValueError("type=keypoints needs keypoints above 0")
+        return self
 
 
 class DecoderSettings(Settings):
+    type: Annotated[str, _shipped_or_own("auto", "blobs", "conv")] = "auto"
+    """The image decoder: `blobs`, `conv` or [your own](extending.md#a-decoder).
+    `auto` is `conv` if convolutions are listed"""
     state: tuple[PositiveInt, ...] = (128,)
-    """Hidden layers"""
+    """Widths of the hidden layers that predict the state"""
     image_hidden: tuple[PositiveInt, ...] = (128,)
-    """Dense layers before the blobs or convolutions"""
+    """Widths of the dense layers before the blobs or convolutions"""
     blobs: PositiveInt = 24
-    """Gaussians whose sum is the image"""
+    """Coloured Gaussians whose sum is the predicted image"""
     image: tuple[Layer, ...] = ()
-    """Transposed convolutions in place of the blobs; `channels` is a layer's input"""
+    """Transposed convolutions, each `[input channels, kernel, stride]`"""
+
+    @model_validator(mode="after")
+    def _has_its_convolutions(self) -> Self:
+        if self.type == "conv" and not self.image:
+            raise ValueError("type=conv needs layers, such as image=[[64,4,2],[32,4,2]]")
+        return self
 
 
-class StackedEncoderSettings(EncoderSettings):
-    state: tuple[PositiveInt, ...] = ()
-    """Hidden layers that all heads share"""
-    image: Layers = (Layer(16, 8, 4), Layer(32, 3, 2), Layer(64, 3, 2))
-    """Unpadded convolutions, each `[channels, kernel, stride]`"""
-    keypoints: NonNegativeInt = 0
-    """Found in the last convolution's output; 0 passes all of that on"""
-    image_shrink: PositiveInt = 1
-    """The networks see means of blocks this many pixels wide"""
+class FrameSettings(LayerStyle):
+    """Of an agent with no memory."""
 
-
-class FrameSettings(Style):
-    encoder: StackedEncoderSettings = StackedEncoderSettings()
+    encoder: EncoderSettings = EncoderSettings(
+        state=(),
+        image=(Layer(16, 8, 4), Layer(32, 3, 2), Layer(64, 3, 2)),
+        keypoints=0,
+        image_shrink=1,
+    )
     frames: PositiveInt = 3
-    """Images seen as one"""
+    """How many of the latest images are stacked into one observation"""
     normalise: bool = True
+    """Whether observations and rewards are [scaled](architecture.md#scales) as they come"""
 
 
 class PolicySettings(FrameSettings):
     layers: tuple[PositiveInt, ...] = (64, 64)
-    """Hidden layers"""
+    """Widths of the hidden layers of the actor, and of the critic"""
     initial_std: PositiveFloat = 0.6
-    """Of a continuous action"""
+    """The standard deviation that a continuous policy starts with"""

@@ -5,30 +5,37 @@ from typing import Literal
 from pydantic import PositiveFloat, PositiveInt
 
 from worldmodel.settings import Fraction, Settings
-from worldmodel.settings.networks import Style
+from worldmodel.settings.networks import LayerStyle
 
 
 class TemperatureSettings(Settings):
     initial: PositiveFloat = 0.1
+    """The weight of the entropy bonus at the start"""
     tune: bool = True
+    """Whether the temperature is tuned, so that the policy's entropy meets its target"""
     continuous_entropy: float = -1.0
-    """The target, per action dimension"""
+    """The target entropy of a continuous policy, for each dimension of the action"""
     discrete_entropy: Fraction = 0.5
-    """The target, as a share of a uniform policy's"""
+    """The target entropy of a discrete policy, as a share of a uniform policy's"""
 
 
-class SacSettings(Style):
+class SacSettings(LayerStyle):
     layers: tuple[PositiveInt, ...] = (128, 128)
-    """For the actor and each critic"""
+    """Widths of the hidden layers of the actor, and of each critic"""
     learning_rate: PositiveFloat = 2e-3
+    """Adam's learning rate for the actor, the critics and the temperature"""
+    max_gradient_norm: PositiveFloat | None = None
+    """The actor's and the critics' gradients are each clipped to this norm. Unset: no clipping"""
     batch: PositiveInt = 128
+    """Transitions in a SAC update"""
     discount: Fraction = 0.98
-    """Per decision"""
+    """The discount for each decision"""
     n_step: PositiveInt = 3
+    """Rewards that a critic's target sums before it bootstraps"""
     polyak: Fraction = 0.98
-    """The share of the target that an update keeps"""
+    """The share of the target critics' weights that an update keeps"""
     average: Fraction = 0.9975
-    """The same for a running average of the actor, which takes the greedy action"""
+    """The share that an update keeps of the averaged actor, which acts in evaluation"""
     twins: Literal["mean", "min"] = "mean"
-    """How the two critics' values are joined. `min` is the published, pessimistic way"""
+    """How the two critics' values are joined: `mean`, or the published and pessimistic `min`"""
     temperature: TemperatureSettings = TemperatureSettings()

@@ -1,1 +1,1 @@
-"""The agent protocol, the loop, evaluation, precision and compilation."""
+"""The agent protocol, the loop, evaluation, saving, fine-tuning and A3C's workers."""

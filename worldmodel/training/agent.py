@@ -10,20 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from worldmodel.config.layers import agent_class_path
-from worldmodel.config.schema import Config, validate
-from worldmodel.config.secrets import require_secrets
+from worldmodel.backend import Backend
+from worldmodel.backend.optimiser import Optimiser
 from worldmodel.data.dataset import Dataset
 from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.data.packing import upload
 from worldmodel.data.steps import Spaces, Steps
 from worldmodel.errors import RunError, UserError
-from worldmodel.models.freezing import freeze
+from worldmodel.models.freezing import freeze, mode_dependent
 from worldmodel.models.world_model import WorldModel
 from worldmodel.settings import Settings
-from worldmodel.training.backend import Backend
-from worldmodel.training.optimiser import Optimiser
-from worldmodel.user_modules import import_named
+from worldmodel.settings.layers import agent_class_path
+from worldmodel.settings.schema import Config
+from worldmodel.system.user_modules import import_class
 
 Metrics = Mapping[str, Tensor | float]
 
@@ -49,7 +48,8 @@ class Agent(ABC):
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
-    # For each component, the settings that its tensors only make sense with.
+    # Optional: for each component, the settings that its tensors only make sense with. If it is
+    # empty, they are found by building the agent with each setting changed.
     architecture: ClassVar[dict[str, tuple[str, ...]]] = {}
     # With more than one, copies of the agent train in processes of their own and share what the
     # optimisers change. `locks` lets only one of them step at a time.
@@ -66,6 +66,13 @@ class Agent(ABC):
         self.env_step = 0  # the loop keeps it up to date
         self.frozen: list[str] = []
         self.notes: list[str] = []  # shown when the run starts
+        self._may_learn: set[nn.Module] = set()  # those that were built in training mode
+        self._mode_dependent: list[nn.Module] = []
+        context.backend.guards.roots = lambda: [
+            self,
+            *self.components.modules(),
+            *self.optimisers.values(),
+        ]
 
     def initial_state(self, batch: int) -> Any:
         """The recurrent state to pass to the first `act`."""
@@ -93,14 +100,29 @@ class Agent(ABC):
     def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
         """Called in place of `start` when a run is resumed."""
 
-    def end_episodes(self, lanes: np.ndarray) -> None:  # noqa: B027
-        """These environments (a mask) could not be resumed: their latest step was a time-out."""
+    def end_episodes(self, mask: np.ndarray) -> None:  # noqa: B027
+        """The masked environments could not be resumed: their latest step was a time-out."""
 
     def freeze(self, names: list[str]) -> None:
         tensors = self.components.state_dict(keep_vars=True)
         for name in names:
             freeze(tensors[name])
         self.frozen = names
+        self._find_mode_dependent()
+
+    def note_modes(self) -> None:
+        """Called once it is built. Its components are then in eval mode, except in `update`."""
+        self._may_learn = {module for module in self.components.modules() if module.training}
+        for module in self._may_learn:
+            module.training = False
+        self._find_mode_dependent()
+
+    def set_learning(self, is_learning: bool) -> None:
+        for module in self._mode_dependent:
+            module.training = is_learning
+
+    def _find_mode_dependent(self) -> None:
+        self._mode_dependent = [m for m in mode_dependent(self.components) if m in self._may_learn]
 
 
 def to_tensors(steps: Steps, device: torch.device | None = None) -> dict[str, Tensor]:
@@ -119,12 +141,13 @@ def check_actions(actions: np.ndarray, env_step: int) -> None:
 
 
 def build_agent(config: Config, context: Context) -> Agent:
-    agent_class, settings = agent_class_and_settings(config)
+    kind = agent_class(config)
     torch.manual_seed(context.seed)
     random.seed(context.seed)
     np.random.seed(context.seed % 2**32)  # noqa: NPY002  # for an agent of the user's
-    agent = agent_class(settings, context)
+    agent = kind(config.agent.settings, context)
     check_registered(agent)
+    agent.note_modes()
     return agent
 
 
@@ -147,15 +170,8 @@ def check_registered(agent: Agent) -> None:
             )
 
 
-def agent_class_and_settings(config: Config) -> tuple[type[Agent], Settings]:
-    require_secrets({"agent": config.agent})
-    values = dict(config.agent)
-    path = agent_class_path(values.pop("name"))
-    module, _, name = path.partition(":")
-    try:
-        found = getattr(import_named(module), name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"Cannot load agent={path}: {error}.") from error
+def agent_class(config: Config) -> type[Agent]:
+    found = import_class(path := agent_class_path(config.agent.name), "agent")
     if not (isinstance(found, type) and issubclass(found, Agent)):
         raise UserError(f"agent={path} is not a subclass of worldmodel.training.agent.Agent.")
-    return found, validate(found.settings_class, values, "agent.")
+    return found

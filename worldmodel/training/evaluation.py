@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from worldmodel.config.schema import EnvSettings
-from worldmodel.console import say
 from worldmodel.data.steps import Steps, stack
 from worldmodel.envs.batch import EVALUATION_STREAM
 from worldmodel.envs.copies import Copies
@@ -20,6 +18,8 @@ from worldmodel.envs.env import Env, Score, Seeds
 from worldmodel.envs.simulator import VIDEO_SIZE, Simulator
 from worldmodel.errors import RunError, UserError
 from worldmodel.runs.media import write_video
+from worldmodel.settings.schema import EnvSettings
+from worldmodel.system.console import say
 from worldmodel.training.agent import Agent, check_actions
 
 MAX_COPIES = 16

@@ -7,21 +7,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
-from worldmodel.console import say
+from worldmodel.backend.signatures import map_tensors
 from worldmodel.envs.batch import EnvBatch
 from worldmodel.envs.env import Report
 from worldmodel.errors import RunError
+from worldmodel.system.console import say
+from worldmodel.system.signals import Stop
 from worldmodel.training.agent import Agent, Metrics, check_actions
-from worldmodel.training.stopping import Stop
 
 PHASES = ("simulation", "rendering", "acting", "updating", "evaluation")
 
 
-class Tally:
-    """A count to which each worker adds in a slot of its own, so that none needs a lock."""
+class SharedCounter:
+    """Each worker adds to a slot of its own, so that none needs a lock."""
 
     def __init__(self, slots: MutableSequence[int], worker: int = 0) -> None:
         self._slots, self._worker = slots, worker
@@ -38,7 +37,7 @@ class Loop:
     def __init__(self, agent: Agent, envs: EnvBatch | None, stop: Stop) -> None:
         self.agent, self.envs, self._stop = agent, envs, stop
         self.env_step = 0
-        self.steps, self.updates = Tally([0]), Tally([0])
+        self.steps, self.updates = SharedCounter([0]), SharedCounter([0])
         self.metrics: dict[str, float] = {}  # of the latest update
         self.seconds = dict.fromkeys(PHASES, 0.0)
         self.can_be_saved = True  # not while the agent is changing
@@ -66,9 +65,11 @@ class Loop:
             self.seconds["acting"] += self._lap()
         # A GPU works through these while the simulators step.
         latest = None
+        self.agent.set_learning(True)
         while self._stop.signal is None and (metrics := self.agent.update()) is not None:
             latest = metrics
             self.updates.add(1)
+        self.agent.set_learning(False)
         self.seconds["updating"] += self._lap()
         try:
             self.can_be_saved = True
@@ -112,8 +113,8 @@ class Loop:
         names = {parameter: name for name, parameter in agent.components.named_parameters()}
         for key, optimiser in agent.optimisers.items():
             optimiser.load_state_dict(state["optimisers"][key], names)
-        self._state, own = tree_map_only(
-            Tensor, lambda tensor: tensor.to(device), (state["recurrent"], state["agent"])
+        self._state, own = map_tensors(
+            lambda tensor: tensor.to(device), (state["recurrent"], state["agent"])
         )
         agent.load_state_dict(own)
         self._count(state["env_step"])
@@ -134,6 +135,8 @@ class Loop:
             optimiser.decay(self.env_step)
 
     def _read_metrics(self, latest: Metrics) -> None:
+        optimisers = self.agent.optimisers.items()
+        latest = {**latest, **{f"grad_norm/{key}": own.gradient_norm for key, own in optimisers}}
         on_gpu = [key for key, value in latest.items() if getattr(value, "is_cuda", False)]
         if on_gpu:  # in one copy, as each would wait for the device
             values = torch.stack([torch.as_tensor(latest[key]).reshape(()) for key in on_gpu])

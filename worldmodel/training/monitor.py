@@ -8,20 +8,20 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from worldmodel.config.schema import Config
-from worldmodel.console import say
 from worldmodel.envs.env import Report
 from worldmodel.runs import media
 from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.metrics import MetricsLog, read_metrics
 from worldmodel.runs.progress import Progress
 from worldmodel.runs.wandb_logger import WandbLogger, new_run_id
-from worldmodel.training.crew import Crew
+from worldmodel.settings.schema import Config
+from worldmodel.system.console import say
+from worldmodel.system.signals import Stop
 from worldmodel.training.evaluation import Evaluation, Evaluator
 from worldmodel.training.loop import Loop
+from worldmodel.training.previews import write_previews
 from worldmodel.training.saver import Saver
-from worldmodel.training.showcase import write_media
-from worldmodel.training.stopping import Stop
+from worldmodel.training.workers import WorkerPool
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Session:
     config: Config
     run: RunFolder
     loop: Loop
-    crew: Crew
+    workers: WorkerPool
     evaluator: Evaluator | None
     stop: Stop
 
@@ -87,13 +87,13 @@ class Monitor:
         evaluation = self._evaluate(with_media=True)
         if (best := self.saver.best(self._log.evaluations)) is not None:
             self.files["best"] = run.checkpoint(best)
-            title = f"{config.agent['name']} on {config.env.name}"
+            title = f"{config.agent.name} on {config.env.name}"
             path = run.media / "learning_curve.png"
             self.files["curve"] = media.write_learning_curve(path, read_metrics(run.metrics), title)
         return evaluation
 
     def save(self) -> None:
-        with self._session.stop.shielded(), self._session.crew.working(False):
+        with self._session.stop.shielded(), self._session.workers.working(False):
             self._log.sync()
             state = {"rows": self._log.rows, "time": perf_counter() - self._start}
             state |= {"logged_at": self._logged_at, "wandb_id": self._wandb_id}
@@ -107,7 +107,7 @@ class Monitor:
         session, loop, start = self._session, self._loop, perf_counter()
         if session.evaluator is None:
             return None
-        with session.crew.working(False):
+        with session.workers.working(False):
             film = with_media and self._films(session.evaluator)
             result, recording = session.evaluator.run(loop.agent, film, session.stop.check)
             say(f"Evaluation at step {loop.env_step:,}: {result}")
@@ -115,7 +115,7 @@ class Monitor:
             if is_new:
                 self._log_evaluation(result)
             if with_media:
-                files = write_media(session.run.media, loop.agent, recording)
+                files = write_previews(session.run.media, loop.agent, recording)
                 self._wandb.log_media(loop.env_step, files if is_new else {}, self._log.rows)
                 self.files |= files
         loop.seconds["evaluation"] += perf_counter() - start
@@ -134,7 +134,11 @@ class Monitor:
     def _log_training(self) -> None:
         loop = self._loop
         seconds = {f"time/{phase}": round(value, 3) for phase, value in loop.seconds.items()}
-        self._write({"updates": loop.updates.add(0), **loop.metrics, **seconds})
+        counts = {
+            "updates": loop.updates.add(0),
+            "fallbacks": len(loop.agent.context.backend.fallbacks),
+        }
+        self._write({**counts, **loop.metrics, **seconds})
         self._logged_at = loop.env_step
 
     def _log_episode(self, report: Report) -> None:

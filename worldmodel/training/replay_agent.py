@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from worldmodel.data.recorder import CHUNK, Recorder
@@ -16,14 +17,14 @@ from worldmodel.training.agent import Agent, Context, to_tensors
 
 
 class ReplayAgent(Agent):
-    """Its settings have a `replay` group. A dataset gets a last lane, which nothing overwrites."""
+    """Its settings have a `replay` group. Nothing overwrites the steps of a dataset."""
 
     learns_from_files = True
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__(settings, context)
         self._schedule: ReplaySettings = settings.replay
-        lanes, backend = context.env_count, context.backend
+        env_count, backend = context.env_count, context.backend
         capacities = _capacities(self._schedule.capacity, context)
         size = sum(capacities) * sum(part.nbytes for part in context.spaces.blank_step().values())
         near = context.episodes.path if context.episodes else Path("episodes")
@@ -33,13 +34,14 @@ class ReplayAgent(Agent):
             f"Replay holds {sum(capacities):,} steps: {size / 2**20:,.0f} MiB {storage}"
         )
         self._recorder = Recorder(
-            self.replay, context.spaces, lanes, context.episodes, self._schedule.max_return
+            self.replay, context.spaces, env_count, context.episodes, self._schedule.max_return
         )
         self._sample = self.replay.sample
         if self.replay.device == backend.device:
             self._sample = backend.graph(self.replay.sample)
         self._rng = np.random.default_rng(context.seed)
         self.updates = 0
+        self.env_step_tensor = torch.zeros((), device=backend.device)  # for captured code to read
         self._paid_steps = 0.0  # those that have had their share of updates
 
     @abstractmethod
@@ -57,14 +59,20 @@ class ReplayAgent(Agent):
     def random_actions(self, count: int) -> np.ndarray:
         return self.context.spaces.random_actions(count, self._rng)
 
+    def unless_prefilling(self, action: Tensor, explore: bool) -> np.ndarray:
+        """The policy's actions or, until replay has enough to learn from, random ones."""
+        if explore and self.is_prefilling:
+            return self.random_actions(len(action))
+        return action.cpu().numpy()
+
     def start(self) -> None:
         self._load_dataset(is_new=True)
 
     def observe(self, step: Steps) -> None:
         self._track(self._recorder.add(step))
 
-    def end_episodes(self, lanes: np.ndarray) -> None:
-        self._track(self._recorder.close(lanes))
+    def end_episodes(self, mask: np.ndarray) -> None:
+        self._track(self._recorder.close(mask))
 
     def claim_update(self) -> bool:
         """Whether one is due, which then counts as made. The random steps earn updates too."""
@@ -73,6 +81,7 @@ class ReplayAgent(Agent):
             return False
         self._paid_steps = paid_steps
         self.updates += 1
+        self.env_step_tensor.fill_(self.env_step)
         return True
 
     def next_batch(self, batch: int, length: int) -> dict[str, Tensor] | None:
@@ -105,8 +114,8 @@ class ReplayAgent(Agent):
 
 
 def _capacities(capacity: int, context: Context) -> list[int]:
-    lanes = context.env_count
+    env_count = context.env_count
     # A short run needs less: a record for each decision, and at most as many again for resets.
-    needed = 2 * context.steps // context.min_steps_per_decision + CHUNK * lanes
-    collected = [max(2, min(capacity, needed) // lanes) for _ in range(lanes)]
+    needed = 2 * context.steps // context.min_steps_per_decision + CHUNK * env_count
+    collected = [max(2, min(capacity, needed) // env_count) for _ in range(env_count)]
     return collected + ([context.dataset.steps] if context.dataset else [])

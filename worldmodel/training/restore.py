@@ -7,14 +7,13 @@ from pathlib import Path
 
 import torch
 
-from worldmodel.config.parsing import Flat, flatten, is_under, require_named
-from worldmodel.config.schema import NO_SIMULATOR, Config, InitSettings
 from worldmodel.data.steps import Spaces
 from worldmodel.errors import UserError, unknown
-from worldmodel.runs.checkpoints import load_checkpoint
-from worldmodel.settings import Settings
-from worldmodel.training.agent import Agent, Context
-from worldmodel.training.backend import Backend
+from worldmodel.runs.checkpoints import Checkpoint, load_checkpoint
+from worldmodel.settings.parsing import Flat, flatten, imported_keys, is_under, require_named
+from worldmodel.settings.schema import NO_SIMULATOR, Config, InitSettings
+from worldmodel.training.agent import Agent, agent_class
+from worldmodel.training.architecture import build_twin, needed_settings
 
 _STATISTICS = "encoder.statistics"
 _LOADED, _FROZEN = "loaded", "loaded, frozen"
@@ -39,35 +38,42 @@ class Restore:
                 raise UserError(f"{self._init.checkpoint} had no simulator. Add env=TASK.")
             own = ("env.count", "env.workers", "env.independent")
             return {k: v for k, v in saved.items() if is_under(k, ["env"]) and k not in own}
-        settings = self._checkpoint.way_of_seeing()
+        settings = self._checkpoint.observation_settings()
         # The same body, as in walker-stand and walker-walk: its dynamics were learned at this rate.
         if saved["env.name"].rsplit("-", 1)[0] == str(user.get("env.name")).rsplit("-", 1)[0]:
             settings |= {key: saved[key] for key in ("env.action_repeat", "env.hide")}
         return settings
 
-    def architecture(self, agent_class: type[Agent], settings: Settings, user: Flat) -> Flat:
-        """The settings that the restored components were built with."""
+    def architecture(self, config: Config, user: Flat) -> Flat:
+        """The settings that the restored components were built with, where `config` differs."""
+        stored, settings = self._checkpoint.settings, config.agent.settings
         # One agent's `model.encoder` is another's `encoder`.
-        saved = {
-            key.removeprefix("model."): value
-            for key, value in flatten(self._checkpoint.config["agent"]).items()
+        by_name = {
+            key.removeprefix("agent.").removeprefix("model."): key
+            for key in stored
+            if is_under(key, ["agent"])
         }
-        inherited = {}
-        for key, value in flatten(settings.model_dump(mode="json")).items():
-            needs = [
-                c
-                for c in sorted(self._components)
-                if is_under(key, agent_class.architecture.get(c, ()))
-            ]
-            if needs and (name := key.removeprefix("model.")) in saved:
-                if f"agent.{key}" in user and value != saved[name]:
-                    raise UserError(
-                        f"The {needs[0]} in {self._init.checkpoint} needs "
-                        f"agent.{key}={saved[name]}, not {value}. "
-                        f"Drop that setting, or leave {needs[0]} out of init.load."
-                    )
-                inherited[f"agent.{key}"] = saved[name]
-        return inherited
+        saved = {
+            f"agent.{key}": stored[by_name[name]]
+            for key in flatten(settings.model_dump(mode="json"))
+            if (name := key.removeprefix("model.")) in by_name
+        }
+        for key in imported_keys(saved):  # only the user's own choice is ever imported
+            named = {key: saved.pop(key)}
+            if key.removesuffix(".type").rpartition(".")[2] in self._components:
+                require_named(named, user, "agent")
+        saved = {key.removeprefix("agent."): value for key, value in saved.items()}
+        needed = needed_settings(
+            agent_class(config), settings, saved, self._checkpoint.spaces, self._components
+        )
+        for key, component in needed.items():
+            if f"agent.{key}" in user:
+                raise UserError(
+                    f"The {component} in {self._init.checkpoint} needs agent.{key}={saved[key]}, "
+                    f"not {user[f'agent.{key}']}. Drop that setting, or leave {component} out of "
+                    "init.load."
+                )
+        return {f"agent.{key}": saved[key] for key in needed}
 
     def apply(self, agent: Agent, config: Config) -> str:
         """Load and freeze. Returns a table of what became of each tensor."""
@@ -119,7 +125,7 @@ class Restore:
                 raise UserError(
                     f"{name} is {_shape(saved, name)} in {self._init.checkpoint} "
                     f"({self._checkpoint.settings['agent.name']}), but would be "
-                    f"{_shape(on_old_task, name)} in {config.agent['name']} on the same task. "
+                    f"{_shape(on_old_task, name)} in {config.agent.name} on the same task. "
                     f"Leave {_component(name)} out of init.load, or use that checkpoint's agent."
                 )
         changed = _changed_layers(agent, old, own, on_old_task)
@@ -133,6 +139,22 @@ class Restore:
                 outcomes[name] = changed.get(_layer(name), _LOADED)
         unused = [name for name in saved if name not in own and _matches(name, self._patterns)]
         return outcomes | dict.fromkeys(unused, "not used: this run has no such part")
+
+
+def load_weights(agent: Agent, checkpoint: Checkpoint) -> None:
+    """All of them, into an agent that is built as the checkpoint's was."""
+    check_spaces(checkpoint.spaces, agent.context.spaces)
+    try:
+        agent.components.load_state_dict(checkpoint.weights)
+    except RuntimeError as error:
+        detail = str(error).splitlines()[1].strip()
+        raise UserError(f"{checkpoint.path} does not fit these agent settings: {detail}") from None
+    agent.freeze(checkpoint.frozen)
+
+
+def check_spaces(trained_on: Spaces, found: Spaces) -> None:
+    if trained_on != found:
+        raise UserError(f"The agent was trained on {trained_on}, but this task has {found}.")
 
 
 def _changed_layers(agent: Agent, old: Spaces, own: Shapes, on_old_task: Shapes) -> dict[str, str]:
@@ -163,8 +185,7 @@ def _changed_layers(agent: Agent, old: Spaces, own: Shapes, on_old_task: Shapes)
 
 def _shapes(agent: Agent, spaces: Spaces) -> Shapes:
     """Of the same agent on a task with these spaces."""
-    with torch.random.fork_rng([]):
-        twin = type(agent)(agent.settings, Context(spaces, Backend(torch.device("cpu"))))
+    twin = build_twin(type(agent), agent.settings, spaces)
     return {name: tensor.shape for name, tensor in twin.components.state_dict().items()}
 
 

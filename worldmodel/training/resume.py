@@ -2,14 +2,22 @@
 
 from typing import Any
 
-from worldmodel.config.parsing import Flat, flatten, is_under, read_settings, require_named
-from worldmodel.config.schema import MACHINE_KEYS, Config, Origin
-from worldmodel.config.secrets import redact
 from worldmodel.errors import UserError
-from worldmodel.files import exists
 from worldmodel.runs.checkpoints import Checkpoint, as_json
 from worldmodel.runs.folder import RunFolder
-from worldmodel.training.agent import Agent
+from worldmodel.settings.parsing import (
+    Flat,
+    flatten,
+    imported_keys,
+    is_under,
+    read_settings,
+    require_named,
+)
+from worldmodel.settings.schema import MACHINE_KEYS, Config, Origin
+from worldmodel.settings.secrets import redact
+from worldmodel.system.files import exists
+from worldmodel.training.agent import agent_class
+from worldmodel.training.architecture import needed_settings
 
 Changes = dict[str, tuple[Any, Any]]  # the old and the new value
 
@@ -30,9 +38,7 @@ def resumed_settings(run: RunFolder, checkpoint: Checkpoint, user: Flat) -> Flat
     return settings
 
 
-def check_changes(
-    run: RunFolder, checkpoint: Checkpoint, config: Config, agent_class: type[Agent]
-) -> Changes:
+def check_changes(run: RunFolder, checkpoint: Checkpoint, config: Config) -> Changes:
     """What differs from the checkpoint's settings. Refuses a change that cannot take effect."""
     old, new = checkpoint.settings, flatten(config.stored())
     # A setting that the checkpoint's version did not have is no change, but an argument is.
@@ -41,7 +47,18 @@ def check_changes(
     changes = _differences(checkpoint, {key: new.get(key) for key in keys})
     if config.origin.data and old.get("origin.data") not in (None, config.origin.data):
         changes["origin.data"] = (old["origin.data"], config.origin.data)
-    sizes = [f"agent.{key}" for keys in agent_class.architecture.values() for key in keys]
+    modules = imported_keys(old) + imported_keys(new)
+    _refuse(run, {key: pair for key, pair in changes.items() if key in modules})
+    saved = {
+        key.removeprefix("agent."): old[key]
+        for key in changes
+        if key.startswith("agent.") and key in old
+    }
+    components = {name.partition(".")[0] for name in checkpoint.weights}
+    needed = needed_settings(
+        agent_class(config), config.agent.settings, saved, checkpoint.spaces, components
+    )
+    sizes = [f"agent.{key}" for key in needed]
     essential = {key: pair for key, pair in changes.items() if not is_under(key, _INCIDENTAL)}
     _refuse(run, {key: pair for key, pair in essential.items() if is_under(key, [*_FIXED, *sizes])})
     if checkpoint.env_step >= config.steps:  # so nothing will be trained with the new values

@@ -4,14 +4,11 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from torch import Tensor
-from torch.utils._pytree import tree_leaves
-
-from worldmodel.config.schema import Config
 from worldmodel.errors import RunError
-from worldmodel.files import remove
 from worldmodel.runs.checkpoints import Checkpoint
 from worldmodel.runs.folder import WEIGHTS, RunFolder
+from worldmodel.settings.schema import Config
+from worldmodel.system.files import remove
 from worldmodel.training.loop import Loop
 
 
@@ -43,9 +40,12 @@ class Saver:
             return
         episodes, keep = self._episodes, self._config.checkpoint.keep
         weights, state = agent.components.state_dict(), loop.state_dict()
-        optimisers = [("Adam's state", tensor) for tensor in tree_leaves(state["optimisers"])]
+        moments = [
+            tensor for own in agent.optimisers.values() for tensor in own.means + own.squares
+        ]
+        optimisers = [("Adam's state", tensor) for tensor in moments]
         for name, tensor in [*weights.items(), *optimisers]:
-            if isinstance(tensor, Tensor) and not tensor.isfinite().all():
+            if not tensor.isfinite().all():
                 raise RunError(f"Training diverged: {name} is not finite at step {loop.env_step}.")
         files = episodes.state_dict()
         self._first_files = [*self._first_files, files["first"]][-keep:]

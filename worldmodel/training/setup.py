@@ -4,27 +4,27 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from worldmodel.config.formats import FORMAT_1_VERSION
-from worldmodel.config.layers import check, resolve
-from worldmodel.config.parsing import Flat, is_under
-from worldmodel.config.schema import NO_SIMULATOR, Config, Origin
+from worldmodel.backend import make_backend
 from worldmodel.data.dataset import Dataset
 from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.data.recordings import recording_settings
 from worldmodel.data.steps import Spaces
-from worldmodel.envs import gl
 from worldmodel.envs.batch import EnvBatch
 from worldmodel.envs.copies import Copies, probe_copies
 from worldmodel.errors import UserError
 from worldmodel.runs.checkpoints import Checkpoint
 from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.naming import identify_weights
+from worldmodel.settings.formats import FORMAT_1_VERSION
+from worldmodel.settings.layers import check, resolve
+from worldmodel.settings.parsing import Flat, imported_keys, is_under
+from worldmodel.settings.schema import NO_SIMULATOR, Config, Origin
+from worldmodel.system import gl
+from worldmodel.system.version import code_version
 from worldmodel.training import resume
-from worldmodel.training.agent import Agent, Context, agent_class_and_settings, build_agent
-from worldmodel.training.backend import make_backend
+from worldmodel.training.agent import Agent, Context, agent_class, build_agent
 from worldmodel.training.evaluation import Evaluator
-from worldmodel.training.restore import Restore
-from worldmodel.version import code_version
+from worldmodel.training.restore import Restore, load_weights
 
 
 @dataclass(frozen=True)
@@ -42,23 +42,22 @@ def set_up(given: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exi
         (resume.resumed_settings(run, resumed, given), None) if resumed else _inherit(given)
     )
     # Once to report mistakes before a simulator has loaded, and again with what only it can tell.
-    config = _configure(user, run, restore)
-    agent_class = agent_class_and_settings(config)[0]
+    config = _configure(user, run, None)
     make_backend(config, training=False)  # picks the GPU that a simulator will render on
     if resumed:
-        resume.check_changes(run, resumed, config, agent_class)
+        resume.check_changes(run, resumed, config)
     contexts = gl.contexts_made()
     envs, evaluator = _open_simulators(config, cleanup)
     if evaluator and not resumed:
         evaluator.check_task()
-    dataset = _open_dataset(config, run, agent_class, evaluator)
+    dataset = _open_dataset(config, run, evaluator)
     source = evaluator or dataset
     assert source is not None, "the settings were checked to have a simulator or files"
     spaces = source.spaces
     config = _configure(user | {"env.state_parts": source.state_parts}, run, restore, spaces)
     backend = make_backend(config)
 
-    notes = [f"{config.agent['name']} on {config.env.name}: {spaces}"]
+    notes = [f"{config.agent.name} on {config.env.name}: {spaces}"]
     notes += [f"  {note}" for note in (evaluator.notes if evaluator else ())]
     if gl.contexts_made() > contexts:
         renderer = gl.renderer()
@@ -89,21 +88,6 @@ def set_up(given: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exi
     return Setup(config, agent, envs, evaluator, notes, record)
 
 
-def load_weights(agent: Agent, checkpoint: Checkpoint) -> None:
-    check_spaces(checkpoint.spaces, agent.context.spaces)
-    try:
-        agent.components.load_state_dict(checkpoint.weights)
-    except RuntimeError as error:
-        detail = str(error).splitlines()[1].strip()
-        raise UserError(f"{checkpoint.path} does not fit these agent settings: {detail}") from None
-    agent.freeze(checkpoint.frozen)
-
-
-def check_spaces(trained_on: Spaces, found: Spaces) -> None:
-    if trained_on != found:
-        raise UserError(f"The agent was trained on {trained_on}, but this task has {found}.")
-
-
 def _configure(
     user: Flat, run: RunFolder, restore: Restore | None, spaces: Spaces | None = None
 ) -> Config:
@@ -112,18 +96,21 @@ def _configure(
     images = spaces is not None and "image" in spaces.observations
     config = resolve(user, images)
     if restore:
-        sizes = restore.architecture(*agent_class_and_settings(config), user)
-        config = resolve(user | sizes, images)
-    settings = agent_class_and_settings(config)[1].model_dump(mode="json")
-    complete = {"name": config.agent["name"]} | settings
-    return config.model_copy(update={"agent": complete, "logdir": str(run.path)})
+        config = resolve(user | restore.architecture(config, user), images)
+    if (
+        spaces
+        and not images
+        and (unused := [k for k in imported_keys(user) if k.endswith(".type")])
+    ):
+        raise UserError(f"{unused[0]} is for images, and this run sees none. Set env.obs=pixels.")
+    return config.model_copy(update={"logdir": str(run.path)})
 
 
 def _resume(
     given: Flat, config: Config, run: RunFolder, resumed: Checkpoint, agent: Agent, notes: list[str]
 ) -> tuple[Config, str | None]:
     """Load the weights. Returns the settings with the run's past, and a record of what changed."""
-    changes = resume.check_changes(run, resumed, config, type(agent))
+    changes = resume.check_changes(run, resumed, config)
     load_weights(agent, resumed)
     with suppress(UserError):  # the command may make no sense without the run's own settings
         names = {key: resumed.settings[key] for key in ("agent.name", "env.name", "preset")}
@@ -169,12 +156,13 @@ def _open_simulators(
         return None, None
     envs, copies = None, probe_copies(config.env)
     if config.collects:
-        several = config.env.count > 1 or config.agent.get("workers", 1) != 1
+        workers = getattr(config.agent.settings, "workers", None)
+        several = config.env.count > 1 or workers not in (None, 1)
         if several and copies is Copies.SHARED:
             raise UserError(
                 f"Copies of {config.env.name} disturb each other or cannot start, so only one can "
                 "run. Set env.count=1"
-                + " agent.workers=1" * ("workers" in config.agent)
+                + " agent.workers=1" * (workers is not None)
                 + ", or env.independent=true if that does no harm."
             )
         envs = cleanup.enter_context(closing(EnvBatch(config.env, config.seed)))
@@ -185,14 +173,12 @@ def _open_simulators(
     return envs, cleanup.enter_context(closing(evaluator))
 
 
-def _open_dataset(
-    config: Config, run: RunFolder, agent_class: type[Agent], evaluator: Evaluator | None
-) -> Dataset | None:
+def _open_dataset(config: Config, run: RunFolder, evaluator: Evaluator | None) -> Dataset | None:
     if config.data.episodes is None:
         return None
-    if not agent_class.learns_from_files:
+    if not agent_class(config).learns_from_files:
         raise UserError(
-            f"agent={config.agent['name']} learns only from its own policy's steps, so it cannot "
+            f"agent={config.agent.name} learns only from its own policy's steps, so it cannot "
             "use data.episodes. Choose an agent with replay."
         )
     folder = Path(config.data.episodes).expanduser()

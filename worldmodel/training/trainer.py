@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from worldmodel.config.parsing import Source, parse
-from worldmodel.console import say
 from worldmodel.errors import RunError
 from worldmodel.runs.checkpoints import load_checkpoint
 from worldmodel.runs.naming import run_folder
-from worldmodel.training.crew import Crew
+from worldmodel.settings.parsing import Source, parse
+from worldmodel.system.console import say
+from worldmodel.system.signals import Stop, Stopped
 from worldmodel.training.evaluation import Evaluation
 from worldmodel.training.loop import Loop
 from worldmodel.training.monitor import Monitor, Session
 from worldmodel.training.setup import set_up
-from worldmodel.training.stopping import Stop, Stopped
+from worldmodel.training.workers import WorkerPool
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ def train(*sources: Source, **settings: Any) -> Result:
             loop.load_state_dict(state["loop"])
         else:
             loop.start()
-        crew = Crew(setup.config, loop, cleanup)
-        session = Session(setup.config, run, loop, crew, setup.evaluator, stop)
+        workers = WorkerPool(setup.config, loop, cleanup)
+        session = Session(setup.config, run, loop, workers, setup.evaluator, stop)
 
         # Every mistake has shown by now, so the folder may be written to.
         if not resumed:
@@ -78,14 +78,14 @@ def train(*sources: Source, **settings: Any) -> Result:
 
 def _run_to_the_end(session: Session, monitor: Monitor) -> Evaluation | None:
     """However the loop ends, what was learned is saved, unless it was cut in half or diverged."""
-    loop, crew, stop = session.loop, session.crew, session.stop
+    loop, workers, stop = session.loop, session.workers, session.stop
     with stop.listening(), monitor.progress:
         try:
             monitor.after_step([])  # whatever was still due when the run was stopped
-            with crew.working():
+            with workers.working():
                 while loop.env_step < session.config.steps:
-                    monitor.after_step(loop.advance() + crew.reports())
-                monitor.after_step(crew.last_reports())
+                    monitor.after_step(loop.advance() + workers.reports())
+                monitor.after_step(workers.last_reports())
             evaluation = monitor.finish()
             stop.check()
             return evaluation

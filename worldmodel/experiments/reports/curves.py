@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from worldmodel.config.formats import FORMAT_1_VERSION
-from worldmodel.config.parsing import Flat, read_settings
-from worldmodel.config.secrets import redact
 from worldmodel.errors import UserError
 from worldmodel.experiments.sweeps.grid import MAX_RUNS
 from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.metrics import read_evaluations
+from worldmodel.settings.formats import FORMAT_1_VERSION
+from worldmodel.settings.parsing import Flat, read_settings
+from worldmodel.settings.secrets import redact
 
 # An evaluation comes at the first chance after its step, so a little late.
 _LATENESS = 1.02

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel.config.layers import resolve
-from worldmodel.config.parsing import Flat, is_under
-from worldmodel.config.schema import EnvSettings
 from worldmodel.errors import UserError, unknown
 from worldmodel.experiments.reports.curves import Curve
+from worldmodel.settings.layers import apply_layers
+from worldmodel.settings.parsing import Flat, is_under
+from worldmodel.settings.schema import EnvSettings
 
 # These change what is observed or scored, so returns under two values are not comparable.
 _RULES = ("env.time_limit", "env.kwargs")
@@ -144,7 +144,9 @@ def _namer(agent: str, keys: list[str]) -> Callable[[Curve], str]:
 
 def _has_usual_repeat(curve: Curve) -> bool:
     facts = {key: curve.settings.get(key) for key in ("agent.name", "env.name", "env.obs")}
-    return curve.settings.get("env.action_repeat") == resolve(facts).env.action_repeat
+    return curve.settings.get("env.action_repeat") == apply_layers(facts, False).get(
+        "env.action_repeat", 1
+    )
 
 
 def _differences_between_agents(groups: list[Group], keys: list[str]) -> list[str]:

@@ -10,15 +10,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from worldmodel.config.layers import check, resolve
-from worldmodel.config.parsing import Flat, flatten, is_under, nest
-from worldmodel.config.schema import NO_SIMULATOR, Config, validate
-from worldmodel.config.secrets import redact
 from worldmodel.errors import UserError
 from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.metrics import evaluation_returns
 from worldmodel.runs.naming import default_folder
 from worldmodel.settings import Settings
+from worldmodel.settings.layers import check, resolve
+from worldmodel.settings.parsing import Flat, flatten, is_under, nest
+from worldmodel.settings.schema import NO_SIMULATOR, Config, validate
+from worldmodel.settings.secrets import redact
 
 MAX_RUNS = 10_000
 # Of sbatch, with where to set each instead.
@@ -30,13 +30,15 @@ _OWN_OPTIONS |= {"cpus-per-task": ", from sweep.cpus"}
 
 class SlurmSettings(Settings):
     partition: str | None = None
+    """The Slurm partition to submit to. Unset: the cluster's default"""
     account: str | None = None
+    """The Slurm account to charge. Unset: your default"""
     minutes: Annotated[int, Field(ge=2)] = 240
     """A job's time limit. Shortly before it, the run saves and is requeued"""
     gpus: NonNegativeInt | None = None
-    """For each job. Unset: 1, or 0 if the partition has none or `device=cpu`"""
+    """GPUs for each job. Unset: 1, or 0 if the partition has none or `device=cpu`"""
     memory_gb: PositiveFloat | None = None
-    """For each job. Unset: the cluster's default"""
+    """Memory for each job. Unset: the cluster's default"""
     setup: tuple[str, ...] | str = ()
     """Shell lines that each job runs first, such as `module load cuda`"""
     options: dict[str, Any] = Field(default_factory=dict)
@@ -60,7 +62,7 @@ class SlurmSettings(Settings):
 
 class SweepSettings(Settings):
     launcher: Literal["local", "slurm"] = "local"
-    """`local` or `slurm`"""
+    """Where the runs go: `local` or `slurm`"""
     jobs: PositiveInt | None = None
     """Runs at a time. Unset: one for each GPU, or as many as the cores allow; on Slurm, 256"""
     cpus: PositiveInt | None = None
@@ -84,7 +86,7 @@ class Run:
     @cached_property
     def steps(self) -> int:
         """Its own, or else its agent's default."""
-        return resolve(self.settings).steps
+        return self.chosen.steps if "steps" in self.settings else resolve(self.settings).steps
 
     def is_finished(self) -> bool:
         """The last checkpoint is written before the last evaluation."""

@@ -11,12 +11,12 @@ from typing import Any, Protocol
 
 import psutil
 
-from worldmodel.config.secrets import SECRETS_VARIABLE, find_secrets, redact
-from worldmodel.config.yaml_text import dump_yaml
-from worldmodel.console import say
 from worldmodel.experiments.sweeps.grid import Run, SweepSettings, most_threads
-from worldmodel.files import atomic
-from worldmodel.machine import PARALLEL_RUNS_VARIABLE, usable_cores
+from worldmodel.settings.secrets import SECRETS_VARIABLE, find_secrets, redact
+from worldmodel.settings.yaml_text import dump_yaml
+from worldmodel.system.console import say
+from worldmodel.system.files import atomic
+from worldmodel.system.machine import PARALLEL_RUNS_VARIABLE, usable_cores
 
 
 class Launcher(Protocol):

@@ -3,10 +3,10 @@
 from contextlib import ExitStack, closing
 from multiprocessing.connection import Connection
 
-from worldmodel.config.parsing import Flat
 from worldmodel.errors import UserError
 from worldmodel.experiments.sweeps.grid import Run
-from worldmodel.processes import Child
+from worldmodel.settings.parsing import Flat
+from worldmodel.system.processes import Child
 
 # Enough to find the same mistakes, with one simulator and no GPU.
 _SMALL: Flat = {"device": "cpu", "compile": False, "steps": 1, "seed": 0}
@@ -40,8 +40,8 @@ def _examine(pipe: Connection, runs: list[Run], is_local: bool) -> None:
 
 
 def _check(run: Run, is_local: bool, checked: set[str]) -> None:
-    from worldmodel.envs.gl import CannotRenderError
-    from worldmodel.training.devices import choose_device
+    from worldmodel.backend.devices import choose_device
+    from worldmodel.system.gl import CannotRenderError
     from worldmodel.training.setup import set_up
 
     if is_local:

@@ -14,7 +14,6 @@ import psutil
 import submitit
 from submitit.core.utils import FailedJobError
 
-from worldmodel.console import say
 from worldmodel.errors import UserError
 from worldmodel.experiments.sweeps.grid import Run, SweepSettings, most_threads
 from worldmodel.experiments.sweeps.launchers import (
@@ -24,6 +23,7 @@ from worldmodel.experiments.sweeps.launchers import (
     start_training,
     write_settings,
 )
+from worldmodel.system.console import say
 
 _MAX_ARRAY = 1_000  # Slurm's default limit
 _MAX_TIMEOUTS = 1_000

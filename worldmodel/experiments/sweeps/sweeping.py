@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from worldmodel.config.layers import shipped_sweep
-from worldmodel.config.parsing import Flat, Source, is_file_name, is_runs_config, parse
-from worldmodel.console import say
 from worldmodel.errors import RunError, UserError
 from worldmodel.experiments.sweeps.grid import Run, SweepSettings, expand
 from worldmodel.experiments.sweeps.launchers import Launcher, Local
@@ -17,7 +14,10 @@ from worldmodel.experiments.sweeps.preflight import preflight
 from worldmodel.runs.folder import claim
 from worldmodel.runs.metrics import evaluation_returns, latest_step
 from worldmodel.runs.progress import Progress
-from worldmodel.training.stopping import Stop, Stopped
+from worldmodel.settings.layers import shipped_sweep
+from worldmodel.settings.parsing import Flat, Source, is_file_name, is_runs_config, parse
+from worldmodel.system.console import say
+from worldmodel.system.signals import Stop, Stopped
 
 _SECONDS_BETWEEN_POLLS = 0.5
 

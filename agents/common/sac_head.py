@@ -1,0 +1,181 @@
+"""Soft actor-critic on any features, for either kind of action: networks, losses and update."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from worldmodel.backend import Backend
+from worldmodel.backend.optimiser import Optimiser
+from worldmodel.backend.targets import soft_update, target_copy
+from worldmodel.models.distributions import (
+    categorical_entropy,
+    sample_categorical,
+    squashed_gaussian,
+)
+from worldmodel.models.losses import as_metrics, masked_mean, weighted_sum
+from worldmodel.models.networks import Tensors, mlp
+from worldmodel.settings.learning import AdamSettings
+from worldmodel.settings.sac import SacSettings
+
+from .transitions import Transitions
+
+_LOG_STD_RANGE = (-5.0, 2.0)
+# The two have no parameter in common, so neither needs a weight.
+_ACTOR_WEIGHTS = {"actor_loss": 1.0, "temperature_loss": 1.0}
+
+
+class Actor(nn.Module):
+    def __init__(self, inputs: int, actions: int, discrete: bool, settings: SacSettings) -> None:
+        super().__init__()
+        self.actions, self.discrete = actions, discrete
+        outputs = actions if discrete else 2 * actions
+        self.network = mlp(inputs, settings.layers, outputs, settings, gain=0.01)
+        self.average = target_copy(self.network)  # steadier than any one update's weights
+        initial = torch.tensor(math.log(settings.temperature.initial))
+        self.log_temperature = nn.Parameter(initial, requires_grad=settings.temperature.tune)
+        if not settings.temperature.tune:  # then it is a setting, whatever a checkpoint holds
+            fixed = initial.item()
+
+            def restore_temperature(actor: Actor, _: object) -> None:
+                actor.log_temperature.fill_(fixed)
+
+            self.register_load_state_dict_post_hook(restore_temperature)
+
+    def act(self, features: Tensor, explore: bool) -> Tensor:
+        """A draw from the policy, or else the averaged policy's likeliest action."""
+        if not explore:
+            outputs = self.average(features)
+            return outputs.argmax(-1) if self.discrete else outputs[:, : self.actions].tanh()
+        noise = torch.randn(len(features), self.actions, device=features.device)
+        if self.discrete:
+            return sample_categorical(self.network(features), noise)
+        mean, log_std = self.gaussian(features)
+        return torch.addcmul(mean, log_std.exp(), noise).tanh()
+
+    def gaussian(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        mean, raw = self.network(features).chunk(2, -1)
+        low, high = _LOG_STD_RANGE
+        return mean, low + (high - low) * (raw + 0.5).sigmoid()
+
+
+class TwinQ(nn.Module):
+    """Two Q-functions: (2, n) values of the given actions, or (2, n, actions) of all choices."""
+
+    def __init__(self, inputs: int, actions: int, discrete: bool, settings: SacSettings) -> None:
+        super().__init__()
+        inputs, outputs = (inputs, actions) if discrete else (inputs + actions, 1)
+        self.twins = nn.ModuleList(
+            mlp(inputs, settings.layers, outputs, settings, gain=0.0) for _ in range(2)
+        )
+
+    def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:
+        if action is not None and action.is_floating_point():
+            return self._both(torch.cat([features, action], -1)).squeeze(-1)
+        values = self._both(features)
+        if action is None:
+            return values
+        return values.gather(-1, action.expand(2, -1)[..., None]).squeeze(-1)
+
+    def _both(self, inputs: Tensor) -> Tensor:
+        return torch.stack([twin(inputs) for twin in self.twins])
+
+
+class Critic(nn.Module):
+    def __init__(self, online: TwinQ) -> None:
+        super().__init__()
+        self.online = online
+        self.target = target_copy(online)
+
+
+class SacHead:
+    """An agent registers `components` and `optimisers`, and calls `update`."""
+
+    def __init__(
+        self,
+        inputs: int,
+        actions: int,
+        discrete: bool,
+        settings: SacSettings,
+        backend: Backend,
+        encoder: Iterable[Tensor] = (),
+    ) -> None:
+        """The critic's loss also trains the `encoder` parameters that made the features."""
+        self.settings, self._backend = settings, backend
+        self.actor = Actor(inputs, actions, discrete, settings).to(backend.device)
+        self.critic = Critic(TwinQ(inputs, actions, discrete, settings)).to(backend.device)
+        self.components = {"actor": self.actor, "critic": self.critic}
+        adam = AdamSettings(
+            learning_rate=settings.learning_rate, max_gradient_norm=settings.max_gradient_norm
+        )
+        self.optimisers = {
+            "critic": Optimiser([*self.critic.online.parameters(), *encoder], adam),
+            "actor": Optimiser(self.actor.parameters(), adam),
+        }
+        wanted = settings.temperature
+        self.target_entropy = (
+            wanted.discrete_entropy * math.log(actions)
+            if discrete
+            else wanted.continuous_entropy * actions
+        )
+
+    def update(self, batch: Transitions) -> Tensors:
+        actor, critic, settings = self.actor, self.critic, self.settings
+        noise = torch.randn(2, len(batch.valid), actor.actions, device=batch.valid.device)
+        metrics = self.update_critic(batch, noise[0]) | self.update_actor(batch, noise[1])
+        soft_update(critic.target.parameters(), critic.online.parameters(), 1 - settings.polyak)
+        soft_update(actor.average.parameters(), actor.network.parameters(), 1 - settings.average)
+        return metrics
+
+    def update_critic(self, batch: Transitions, noise: Tensor) -> Tensors:
+        with self._backend.autocast():
+            loss = self.critic_loss(batch, noise)
+        self.optimisers["critic"].minimise(loss)
+        return as_metrics("sac", {"critic_loss": loss})
+
+    def update_actor(self, batch: Transitions, noise: Tensor) -> Tensors:
+        # The critic only passes the gradient on to the action.
+        with self.optimisers["critic"].paused():
+            with self._backend.autocast():
+                terms, entropy = self.actor_losses(batch, noise)
+            self.optimisers["actor"].minimise(weighted_sum(terms, _ACTOR_WEIGHTS))
+        temperature = self.actor.log_temperature.detach().exp()
+        others = {
+            "value": -terms["actor_loss"].detach(),
+            "entropy": entropy,
+            "temperature": temperature,
+        }
+        return as_metrics("sac", terms | others)
+
+    def critic_loss(self, batch: Transitions, noise: Tensor) -> Tensor:
+        error = self.critic.online(batch.features, batch.action) - self.target(batch, noise)
+        return masked_mean(error.square().mean(0), batch.valid)
+
+    def actor_losses(self, batch: Transitions, noise: Tensor) -> tuple[Tensors, Tensor]:
+        """The actor's and the temperature's, and the policy's mean entropy."""
+        values, entropies = self.soft_value(self.critic.online, batch.features.detach(), noise)
+        value, entropy = masked_mean(values, batch.valid), masked_mean(entropies, batch.valid)
+        excess = (entropy.detach() - self.target_entropy) * batch.valid.any()
+        return {
+            "actor_loss": -value,
+            "temperature_loss": self.actor.log_temperature * excess,
+        }, entropy
+
+    @torch.no_grad()
+    def target(self, batch: Transitions, noise: Tensor) -> Tensor:
+        value, _ = self.soft_value(self.critic.target, batch.next_features, noise)
+        return batch.reward + batch.discount * value
+
+    def soft_value(self, critic: TwinQ, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The policy's value, by both twins, with its entropy bonus; and that entropy."""
+        # The lower twin is the published choice, but its pessimism slowed learning from state.
+        join = torch.mean if self.settings.twins == "mean" else torch.amin
+        if self.actor.discrete:
+            logits = self.actor.network(features)
+            value = (logits.softmax(-1) * join(critic(features), 0)).sum(-1)
+            entropy = categorical_entropy(logits)
+        else:
+            action, log_prob = squashed_gaussian(*self.actor.gaussian(features), noise)
+            value, entropy = join(critic(features, action), 0), -log_prob
+        return value + self.actor.log_temperature.detach().exp() * entropy, entropy

@@ -1,0 +1,157 @@
+"""SAC's losses against values worked out with torch.distributions, one row at a time."""
+
+import math
+
+import pytest
+import torch
+from helpers import CPU, shake
+from torch import distributions
+from torch.testing import assert_close
+
+from worldmodel.agents.common.sac_head import SacHead
+from worldmodel.agents.common.transitions import Transitions
+from worldmodel.backend import Backend
+from worldmodel.settings.sac import SacSettings
+
+ROWS, FEATURES, ACTIONS = 7, 5, 3
+either_action = pytest.mark.parametrize("discrete", [False, True])
+either_join = pytest.mark.parametrize("twins", ["mean", "min"])
+
+
+def make(discrete, **options):
+    torch.manual_seed(0)
+    settings = SacSettings(layers=(8,), **options)
+    sac = SacHead(FEATURES, ACTIONS, discrete, settings, Backend(CPU))
+    shake(torch.nn.ModuleDict(sac.components), 0.3)  # the twins, and their targets, now all differ
+    batch = Transitions(
+        features=torch.randn(ROWS, FEATURES),
+        action=torch.randint(ACTIONS, (ROWS,)) if discrete else torch.rand(ROWS, ACTIONS),
+        reward=torch.randn(ROWS),
+        discount=torch.full((ROWS,), 0.9),
+        next_features=torch.randn(ROWS, FEATURES),
+        valid=torch.arange(ROWS) > 0,
+    )
+    return sac, batch, torch.randn(ROWS, ACTIONS)
+
+
+def q_value(twin, features, action):
+    return twin(torch.cat([features, action]))[0] if action.ndim else twin(features)[action]
+
+
+def soft_value(sac, critic, features, noise, twins):
+    temperature = sac.actor.log_temperature.exp()
+
+    def joined(action):
+        one, other = (q_value(twin, features, action) for twin in critic.twins)
+        return min(one, other) if twins == "min" else (one + other) / 2
+
+    if sac.actor.discrete:
+        policy = distributions.Categorical(logits=sac.actor.network(features))
+        return sum(
+            policy.probs[a] * (joined(a) - temperature * policy.log_prob(a))
+            for a in torch.arange(ACTIONS)
+        )
+    mean, log_std = sac.actor.gaussian(features)
+    squash = distributions.TanhTransform(cache_size=1)
+    policy = distributions.TransformedDistribution(
+        distributions.Normal(mean, log_std.exp()), squash
+    )
+    action = squash(mean + log_std.exp() * noise)
+    return joined(action) - temperature * policy.log_prob(action).sum()
+
+
+@either_action
+@either_join
+def test_each_row_backs_up_its_own_next_state_through_the_target_twins(discrete, twins):
+    sac, batch, noise = make(discrete, twins=twins)
+    errors = []
+    for row in range(1, ROWS):
+        following = soft_value(sac, sac.critic.target, batch.next_features[row], noise[row], twins)
+        target = batch.reward[row] + 0.9 * following
+        for twin in sac.critic.online.twins:
+            errors.append(q_value(twin, batch.features[row], batch.action[row]) - target)
+    assert_close(sac.critic_loss(batch, noise), torch.stack(errors).square().mean())
+
+
+@either_action
+@either_join
+def test_the_actor_climbs_both_online_twins(discrete, twins):
+    sac, batch, noise = make(discrete, twins=twins)
+    values = [
+        soft_value(sac, sac.critic.online, batch.features[row], noise[row], twins)
+        for row in range(1, ROWS)
+    ]
+    weights = list(sac.actor.network.parameters())
+    expected = torch.autograd.grad(-torch.stack(values).mean(), weights)
+    assert_close(
+        torch.autograd.grad(sac.actor_losses(batch, noise)[0]["actor_loss"], weights), expected
+    )
+
+
+@either_action
+def test_the_target_moves_towards_the_online_critic(discrete):
+    sac, batch, _ = make(discrete, polyak=0.75)
+    before = [weight.clone() for weight in sac.critic.target.parameters()]
+    sac.update(batch)
+    online, target = sac.critic.online.parameters(), sac.critic.target.parameters()
+    for old, source, new in zip(before, online, target, strict=True):
+        assert_close(new, 0.75 * old + 0.25 * source)
+
+
+@either_action
+@pytest.mark.parametrize(("target_entropy", "direction"), [(50, 1), (-50, -1)])
+def test_a_tuned_temperature_chases_its_target_and_reaches_both_losses(
+    discrete, target_entropy, direction
+):
+    sac, batch, noise = make(discrete)
+    sac.target_entropy = target_entropy
+    before = sac.actor.log_temperature.item()
+    sac.update(batch)
+    assert (sac.actor.log_temperature.item() - before) * direction > 0
+    target, value = sac.target(batch, noise), sac.actor_losses(batch, noise)[0]["actor_loss"]
+    sac.actor.log_temperature.data += 1
+    assert (sac.target(batch, noise) != target).all()
+    assert sac.actor_losses(batch, noise)[0]["actor_loss"] != value
+
+
+def test_a_fixed_temperature_stays():
+    sac, batch, _ = make(False, temperature={"tune": False})
+    before = sac.actor.log_temperature.item()
+    sac.update(batch)
+    assert sac.actor.log_temperature.item() == before
+
+
+@either_action
+def test_the_greedy_action_is_the_averaged_actors(discrete):
+    sac, batch, _ = make(discrete, average=0.75)
+    actor = sac.actor
+    before = [weight.clone() for weight in actor.average.parameters()]
+    sac.update(batch)
+    weights = zip(before, actor.network.parameters(), actor.average.parameters(), strict=True)
+    for old, source, new in weights:
+        assert_close(new, 0.75 * old + 0.25 * source)
+    greedy = actor.act(batch.features, explore=False)
+    actor.network.load_state_dict(actor.average.state_dict())
+    likeliest = actor.network(batch.features).argmax(-1)
+    assert_close(greedy, likeliest if discrete else actor.gaussian(batch.features)[0].tanh())
+
+
+@pytest.mark.parametrize(
+    ("discrete", "target"), [(False, -0.5 * ACTIONS), (True, 0.25 * math.log(ACTIONS))]
+)
+def test_the_temperatures_gradient_is_the_entropy_above_its_target(discrete, target):
+    sac, batch, noise = make(
+        discrete, temperature={"continuous_entropy": -0.5, "discrete_entropy": 0.25}
+    )
+    terms, entropy = sac.actor_losses(batch, noise)
+    (gradient,) = torch.autograd.grad(sum(terms.values()), sac.actor.log_temperature)
+    assert_close(gradient, entropy.detach() - target)
+
+
+def test_gradients_are_clipped_and_their_norm_is_that_before_clipping():
+    sac, batch, _ = make(False, max_gradient_norm=0.01)
+    sac.update(batch)
+    for optimiser in sac.optimisers.values():
+        applied = torch.cat([mean.flatten() for mean in optimiser.means]).norm() / 0.1
+        assert applied.item() == pytest.approx(0.01, rel=1e-3)
+        assert optimiser.gradient_norm > 0.1

@@ -1,1 +1,0 @@
-"""Settings: their schema, how users write them, and how they are layered."""

@@ -1,0 +1,67 @@
+"""A trained agent in the user's own Gymnasium loop."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from worldmodel.data.steps import Spaces, Steps, stack
+from worldmodel.envs.as_gymnasium import AsGymnasium
+from worldmodel.envs.gym_actions import map_actions
+from worldmodel.envs.gym_observations import ObservationReader
+from worldmodel.errors import UserError
+from worldmodel.settings.schema import EnvSettings
+from worldmodel.training.agent import Agent
+from worldmodel.training.restore import check_spaces
+
+
+class Policy:
+    """Call it at every step, and `reset` it with the environment. It keeps the agent's memory, and
+    holds each action for as many steps as in training.
+    """
+
+    def __init__(
+        self, agent: Agent, settings: EnvSettings, env: gymnasium.Env, explore: bool
+    ) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise UserError("A policy needs a Gymnasium environment. `make_env()` gives the run's.")
+        self._agent, self._explore, self._spaces = agent, explore, agent.context.spaces
+        self._reader = ObservationReader(env.observation_space, settings)
+        action_size, discrete, self._to_native, _ = map_actions(env.action_space)
+        shapes, wanted = self._reader.shapes, self._spaces.observations
+        if "image" in wanted and "image" not in shapes:
+            raise UserError(
+                "The agent sees images, and this environment's observation has none. "
+                "`make_env()` renders them as in training."
+            )
+        offered = {key: shape for key, shape in shapes.items() if key in wanted}
+        check_spaces(self._spaces, Spaces(offered or shapes, action_size, discrete))
+        self._repeat = 1 if isinstance(env.unwrapped, AsGymnasium) else settings.action_repeat
+        self.reset()
+
+    def reset(self) -> None:
+        self._state, self._calls, self._reward = self._agent.initial_state(1), 0, 0.0
+        self._action = self._spaces.blank_action()
+
+    def __call__(self, observation: Any, reward: float = 0.0) -> Any:
+        """No shipped agent acts on the `reward`."""
+        self._reward += reward
+        if self._calls % self._repeat == 0:
+            step = self._spaces.blank_step() | self._read(observation)
+            step["action"], step["reward"] = self._action, np.array(self._reward, np.float32)
+            step["is_first"] = np.array(self._calls == 0)
+            actions, self._state = self._agent.act(stack([step]), self._state, self._explore)
+            self._action, self._reward = actions[0], 0.0
+        self._calls += 1
+        return self._to_native(self._action)
+
+    def _read(self, observation: Any) -> Steps:
+        try:
+            seen = self._reader.read(observation)
+            if (shapes := {key: part.shape for key, part in seen.items()}) != self._reader.shapes:
+                raise ValueError(f"it is read as {shapes}, not {self._reader.shapes}")
+        except (ValueError, TypeError) as error:
+            raise UserError(
+                f"A policy takes one observation of its environment, without the info: {error}"
+            ) from None
+        return {key: seen[key] for key in self._spaces.observations}

@@ -1,0 +1,27 @@
+"""Stored settings of an earlier format, as today's settings with the same behaviour."""
+
+from typing import Any
+
+from worldmodel.errors import check_format
+from worldmodel.settings.schema import CONFIG_FORMAT
+
+FORMAT_1_VERSION = "0.1.0"  # the one release that wrote it, and which recorded no version
+
+
+def upgrade(stored: dict[str, Any], source: object) -> dict[str, Any]:
+    """Takes and gives flat settings. Those that a user wrote have no format, and pass unchanged."""
+    if not isinstance(found := stored.get("format"), int):
+        return stored
+    check_format(found, CONFIG_FORMAT, source)
+    implied = _implied_by_format_1(stored) if found == 1 else {}
+    return implied | stored | {"format": CONFIG_FORMAT}
+
+
+def _implied_by_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    implied: dict[str, Any] = {}
+    has_own_images = not str(stored.get("env.name")).startswith(("dmc:", "gridworld:"))
+    if has_own_images and stored.get("env.obs") != "state":
+        implied["env.scale_images"] = False
+    if stored.get("data.episodes") is not None:
+        implied |= {"data.layout": "steps", "data.check": False}
+    return implied

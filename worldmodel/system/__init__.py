@@ -1,0 +1,1 @@
+"""Files, processes, signals, OpenGL and the machine's limits."""
