@@ -11,7 +11,7 @@ setup: .venv/.installed
 
 # The optional packages. Box2D has no wheel: it needs a C++ compiler, and swig on the PATH.
 extras: setup
-	$(BIN)/python -m pip install highway-env==1.12.2 torchvision==0.29.2 'swig==4.*'
+	$(BIN)/python -m pip install --requirement requirements-extras.txt
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --no-build-isolation box2d-py==2.3.8
 
 test: setup
@@ -33,7 +33,7 @@ peers: setup
 	.venv-peers/bin/python -m pip install --requirement scripts/benchmarks/peers.txt
 
 .venv/.installed: requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("Python 3.15 or later is needed. Try: make PYTHON=python3.15")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("Python 3.14 or later is needed. Try: make PYTHON=python3.14")'
 	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --requirement requirements.txt --editable .
 	$(BIN)/python -m pip install --no-deps dm-control==1.0.54

@@ -58,10 +58,19 @@ class Dqn(TransitionAgent):
         self, step: Tensors, window: Tensors, explore: bool, epsilon: Tensor
     ) -> tuple[Tensor, Tensors]:
         features, window = self.encoder.encode_step(step, window)
-        choice = self.online[1](features).argmax(-1)
+        choice = self.best(self.online[1](features), step)
         if explore:
-            choice = perturb(choice, epsilon, self.choices.count)
+            choice = perturb(choice, epsilon, self.choices.count, step.get("action_mask"))
         return self.choices.to_action(choice), window
+
+    def greedy(self, step: Tensors, state: Tensors) -> tuple[Tensor, Tensors]:
+        return self.policy(step, state, False, torch.zeros(()))
+
+    def best(self, values: Tensor, observation: Tensors) -> Tensor:
+        """Of (n, branches, choices) values, the best choices that are allowed."""
+        if "action_mask" in observation:
+            values = values.masked_fill(~observation["action_mask"][:, None], -torch.inf)
+        return values.argmax(-1)
 
     def update(self) -> Metrics | None:
         settings = self.settings
@@ -86,7 +95,8 @@ class Dqn(TransitionAgent):
         with torch.no_grad():
             following = self.target(batch.next_observation)  # (n, branches, choices)
             double = self.settings.double and self.settings.target_network
-            best = (self.online(batch.next_observation) if double else following).argmax(-1)
+            judged = self.online(batch.next_observation) if double else following
+            best = self.best(judged, batch.next_observation)
             target = batch.reward + batch.discount * action_value(following, best)
         value = action_value(self.online(batch.observation), self.choices.nearest(batch.action))
         return masked_mean((value - target).square(), batch.valid), value.detach()

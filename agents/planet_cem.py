@@ -43,7 +43,7 @@ class PlanetCem(ReplayAgent):
         scale = scale_at(self.settings.exploration, self.env_step)
         plans = not (explore and self.is_prefilling)
         action, state = self._policy(to_tensors(step), state, plans, explore, scale)
-        return self.unless_prefilling(action, explore), state
+        return self.unless_prefilling(action, step, explore), state
 
     @torch.no_grad()
     def policy(
@@ -54,9 +54,13 @@ class PlanetCem(ReplayAgent):
         action = step["action"]  # replaced either way: by the plan, or by a random one
         if plans:
             with self.context.backend.autocast():
-                action, plan = self.planner(latent, plan * ~step["is_first"][:, None])
+                action, plan = self.planner(
+                    latent, plan * ~step["is_first"][:, None], step.get("action_mask")
+                )
             if explore:
-                action = perturb(action, scale, self.context.spaces.action_size)
+                action = perturb(
+                    action, scale, self.context.spaces.action_size, step.get("action_mask")
+                )
         return action, (latent.h, latent.s, plan)
 
     def track(self, steps: Tensors) -> None:

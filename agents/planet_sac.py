@@ -13,6 +13,7 @@ from torch import Tensor
 
 from worldmodel.backend.optimiser import Optimiser
 from worldmodel.data.steps import Steps
+from worldmodel.models.distributions import with_mask
 from worldmodel.models.losses import weighted_sum
 from worldmodel.models.networks import Tensors
 from worldmodel.models.returns import is_transition, n_step_returns
@@ -40,7 +41,14 @@ class PlanetSac(ReplayAgent):
         self.model = self.world_model = WorldModel(
             spaces.observations, actions, settings.model, discrete
         ).to(backend.device)
-        self.sac = SacHead(self.model.rssm.size, actions, discrete, settings.sac, backend)
+        self.sac = SacHead(
+            self.model.rssm.size + spaces.mask_size,
+            actions,
+            discrete,
+            settings.sac,
+            backend,
+            masked=spaces.masked,
+        )
         self.components.update(dict(self.model.named_children()) | self.sac.components)
         self.optimisers["model"] = Optimiser(self.model.parameters(), settings.adam)
         self.optimisers |= self.sac.optimisers
@@ -58,7 +66,7 @@ class PlanetSac(ReplayAgent):
     def act(self, step: Steps, state: State, explore: bool) -> tuple[np.ndarray, State]:
         scale = scale_at(self.settings.exploration, self.env_step)
         action, state = self._policy(to_tensors(step), state, explore, scale)
-        return self.unless_prefilling(action, explore), state
+        return self.unless_prefilling(action, step, explore), state
 
     @torch.no_grad()
     def policy(
@@ -68,10 +76,13 @@ class PlanetSac(ReplayAgent):
         noise = torch.randn_like(s) if explore else torch.zeros_like(s)
         latent = self.model.filter(h, s, step, noise)
         samples = self.settings.exploration.mode == "sample"
-        action = self.sac.actor.act(latent.belief(), explore and samples)
+        action = self.sac.actor.act(with_mask(latent.belief(), step), explore and samples)
         if explore and not samples:
-            action = perturb(action, scale, self.sac.actor.actions)
+            action = perturb(action, scale, self.sac.actor.actions, step.get("action_mask"))
         return action, (latent.h, latent.s)
+
+    def greedy(self, step: Tensors, state: State) -> tuple[Tensor, State]:
+        return self.policy(step, state, False, torch.zeros(()))
 
     def track(self, steps: Tensors) -> None:
         self.model.track(steps)
@@ -103,7 +114,8 @@ class PlanetSac(ReplayAgent):
 
         posterior = posterior.map(Tensor.detach)  # no gradient of SAC's reaches the model
         real = self.transitions(batch, posterior)
-        if not self.settings.imagination.steps:
+        # The model does not know which actions an imagined state would allow.
+        if not self.settings.imagination.steps or self.context.spaces.masked:
             return [real], metrics
         with autocast():
             return [real, self.imagine(posterior, real.valid)], metrics
@@ -123,7 +135,7 @@ class PlanetSac(ReplayAgent):
         discount = sac.discount * ~steps["is_terminal"][1:]
         returns = n_step_returns(reward, discount, valid, sac.n_step)
         return Transitions.from_sequences(
-            posterior.belief()[skip:], steps["action"][1:], returns, valid
+            with_mask(posterior.belief()[skip:], steps), steps["action"][1:], returns, valid
         )
 
     @torch.no_grad()

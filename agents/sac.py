@@ -31,6 +31,7 @@ class Sac(TransitionAgent):
             settings.sac,
             backend,
             self.encoder.parameters(),
+            spaces.masked,
         )
         self.sac.critic.scale = self.reward_scale
         self.components.update({"encoder": self.encoder, **self.sac.components})
@@ -40,12 +41,15 @@ class Sac(TransitionAgent):
 
     def act(self, step: Steps, state: Tensors, explore: bool) -> tuple[np.ndarray, Tensors]:
         action, state = self._policy(fields_to_tensors(step, self.encoder.reads), state, explore)
-        return self.unless_prefilling(action, explore), state
+        return self.unless_prefilling(action, step, explore), state
 
     @torch.no_grad()
     def policy(self, step: Tensors, window: Tensors, explore: bool) -> tuple[Tensor, Tensors]:
         features, window = self.encoder.encode_step(step, window)
         return self.sac.actor.act(features, explore), window
+
+    def greedy(self, step: Tensors, state: Tensors) -> tuple[Tensor, Tensors]:
+        return self.policy(step, state, explore=False)
 
     def update(self) -> Metrics | None:
         count, sac, metrics = self.settings.gradient_steps, self.settings.sac, None

@@ -92,6 +92,11 @@ def _one_thread_for_state(preset: str, facts: Facts) -> Changes:
     return {"threads": 1} if preset == "cpu" and not facts.images else {}
 
 
+def _longer_budget(facts: Facts, steps: int, eval_every: int) -> Changes:
+    """On-policy learning needs more steps, and they are cheaper. Atari's protocol sets its own."""
+    return {} if facts.env.startswith("atari:") else {"steps": steps, "eval.every": eval_every}
+
+
 class WorldModelAgentSettings(Settings):
     model: WorldModelSettings = WorldModelSettings()
     adam: AdamSettings = AdamSettings()
@@ -301,8 +306,7 @@ class ReinforceSettings(OnPolicySettings):
 
     @classmethod
     def defaults(cls, facts: Facts) -> Changes:
-        # On-policy learning needs more steps, and they are cheaper.
-        return super().defaults(facts) | {"steps": 300_000, "eval.every": 50_000}
+        return super().defaults(facts) | _longer_budget(facts, 300_000, 50_000)
 
     @classmethod
     def under_preset(cls, preset: str, facts: Facts) -> Changes:
@@ -324,7 +328,7 @@ class A3cSettings(OnPolicySettings):
 
     @classmethod
     def defaults(cls, facts: Facts) -> Changes:
-        budget = {"steps": 1_000_000, "eval.every": 100_000, "checkpoint.every": 200_000}
+        budget = _longer_budget(facts, 1_000_000, 100_000) | {"checkpoint.every": 200_000}
         for_each_worker = {"env.count": 8, "threads": 1, "env.workers": 0}
         return super().defaults(facts) | budget | for_each_worker
 

@@ -46,7 +46,7 @@ def page() -> str:
 
 def rows(settings: BaseModel, prefix: str) -> Iterator[str]:
     for name, value in settings:
-        if name in ("format", "origin", "settings"):  # a run fills these in
+        if name in ("format", "origin", "settings", "source"):  # a run fills these in
             continue
         if isinstance(value, BaseModel):
             yield from rows(value, f"{prefix}{name}.")

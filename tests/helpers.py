@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -172,3 +174,20 @@ def fixed_schedules(agent):
     return [
         f"agent.{key}=300" for key in keys.get(agent, ["adam.decay_steps", "exploration.steps"])
     ]
+
+
+def collect_with_minari(env, name):
+    """By Minari's own collector. Returns the first episode's observations and actions."""
+    minari = pytest.importorskip("minari")
+    with warnings.catch_warnings(action="ignore"):
+        env, played = minari.DataCollector(env), []
+        env.action_space.seed(0)
+        for seed in range(3):
+            observations, actions, ended = [env.reset(seed=seed)[0]], [], []
+            while not any(ended):
+                actions.append(env.action_space.sample())
+                observation, _, *ended, _ = env.step(actions[-1])
+                observations.append(observation)
+            played.append((observations, actions))
+        env.create_dataset(name)
+    return played[0]

@@ -1,14 +1,18 @@
 import re
 import runpy
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
-from helpers import AGENTS, rows_of, weights_of
+from helpers import AGENTS, collect_with_minari, rows_of, weights_of
 
 import worldmodel
 from worldmodel.cli import main
+from worldmodel.envs.batch import EVALUATION_STREAM
+from worldmodel.envs.env import Seeds
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -17,12 +21,55 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
-def run_commands(page, change=lambda line: line):
+def run_commands(page, change=lambda line: line, only=""):
     for line in re.findall(
         r"^worldmodel .*", "".join(blocks(page, "sh")).replace("\\\n", ""), re.MULTILINE
     ):
-        with pytest.raises(SystemExit, match=r"^0$"):
-            main(shlex.split(change(line))[1:])
+        if re.search(only, line):
+            with pytest.raises(SystemExit, match=r"^0$"):
+                main(shlex.split(change(line))[1:])
+
+
+def at_debug_size(line):
+    return re.sub(r" steps=\d+", "", line) + " preset=debug steps=200" * (" train " in line)
+
+
+def test_a_wrapped_minigrid_task_trains_and_its_success_is_plotted(tmp_path, monkeypatch, no_media):
+    pytest.importorskip("minigrid")
+    monkeypatch.chdir(tmp_path)
+    run_commands("environments.md", at_debug_size, "doorkey")
+    assert "eval/success_rate" in Path("figures/scores.csv").read_text()
+    assert Path("figures/steps.png").stat().st_size
+
+
+def test_an_atari_game_trains(tmp_path, monkeypatch, no_media):
+    pytest.importorskip("ale_py")
+    monkeypatch.chdir(tmp_path)
+    run_commands("environments.md", at_debug_size, "atari")
+    row = rows_of("runs/pong")[-2]
+    assert (row["env_step"], row["decisions"]) == (200, 50) and row["model/image"] > 0
+
+
+def test_minari_pre_trains_a_model_that_is_then_fine_tuned(tmp_path, monkeypatch, no_media):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    collect_with_minari(gymnasium.make("Pendulum-v1"), "pendulum/random-v0")
+    run_commands("data.md", at_debug_size, "pretrained")
+    assert "afresh" not in Path("runs/tuned/history.txt").read_text()
+    assert min(rows_of(f"runs/{name}")[-2]["updates"] for name in ("pretrained", "tuned")) > 0
+
+
+def test_an_exported_policy_scores_the_same_without_the_package(tmp_path, monkeypatch, no_media):
+    pytest.importorskip("onnxruntime")
+    monkeypatch.chdir(tmp_path)
+    run_commands("export.md", at_debug_size)
+    (example,) = blocks("export.md", "python")
+    example = example.replace("seed=0", f"seed={Seeds(0, EVALUATION_STREAM).of(0)}")
+    without = "import sys; sys.modules['worldmodel'] = sys.modules['torch'] = None\n"
+    printed = subprocess.check_output([sys.executable, "-c", without + example])
+    assert float(printed) == pytest.approx(
+        worldmodel.evaluate("runs/pendulum").mean_return, rel=1e-4
+    )
 
 
 def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
@@ -78,7 +125,7 @@ def test_the_seventh_agent_learns_and_resumes(tmp_path, monkeypatch, no_media):
     monkeypatch.chdir(tmp_path)
     *_, subclass, climber = blocks("extending.md", "python")
     Path("my_agents.py").write_text(subclass + climber)
-    run_commands("extending.md", lambda line: line if "Climber" in line else "worldmodel --help")
+    run_commands("extending.md", only="Climber")
     (whole,) = Path("runs").iterdir()
     with pytest.raises(worldmodel.UserError, match="If you trust it"):
         worldmodel.evaluate(whole)
@@ -121,7 +168,12 @@ def test_every_logged_metric_is_explained(tmp_path, agent, no_media):
     ]
     worldmodel.train(*words, agent=agent, logdir=tmp_path)
     page = (DOCS / "formats.md").read_text()
-    assert {key for row in rows_of(tmp_path) for key in row if f"`{key}`" not in page} == set()
+    assert {
+        key
+        for row in rows_of(tmp_path)
+        for key in row
+        if f"`{key}`" not in page and "/info/" not in key
+    } == set()
 
 
 def test_every_setting_has_help_text():
@@ -135,7 +187,9 @@ def test_every_setting_has_help_text():
 def test_your_own_environment(tmp_path, monkeypatch, capsys, no_media):
     monkeypatch.chdir(tmp_path)
     Path("my_envs.py").write_text(*blocks("environments.md", "python"))
-    run_commands("environments.md", lambda line: line.replace("steps=5000", "preset=debug"))
+    run_commands(
+        "environments.md", lambda line: line.replace("steps=5000", "preset=debug"), "Slide"
+    )
     assert "Mean return -" in capsys.readouterr().out
 
 
@@ -144,6 +198,7 @@ def test_the_fine_tuning_tutorial(tmp_path, monkeypatch, no_media):
     run_commands(
         "fine-tuning.md", lambda line: re.sub(r"(steps=\d)0000", r"\g<1>00 preset=debug", line)
     )
+    run_commands("data.md", at_debug_size, "walker|runs/offline")
     model, head = (worldmodel.load(f"runs/{name}") for name in ("model", "head"))
     assert (model.env_step, head.env_step) == (200, 400)
     before, after = (loaded.agent.components.state_dict() for loaded in (model, head))

@@ -54,6 +54,7 @@ def test_every_agent_is_fine_tuned(released, tmp_path):
 def test_a_run_keeps_the_way_that_it_read_images_and_files():
     stored = {"format": 1, "env.name": "gym:mine:Map-v0", "data.episodes": "files"}
     kept = {"env.scale_images": False, "data.layout": "steps", "data.check": False}
+    kept |= {"env.infer_keys": False, "env.action_mask": None, "env.wrappers": []}
     assert upgrade(stored, "") == stored | kept | {"format": 2}
 
 

@@ -233,6 +233,58 @@ class Cue(gymnasium.Env):
         return self.reset()[0], reward, False, False, {}
 
 
+class Doors(gymnasium.Env):
+    """Door d pays d, but some are locked, and trying one of those raises."""
+
+    action_space = spaces.Discrete(4, start=1)
+
+    def __init__(self, where="info", label="action_mask"):
+        self.where, self.label = where, label
+        extra = {label: spaces.MultiBinary(4)} if where == "observation" else {}
+        self.observation_space = spaces.Dict({"time": spaces.Box(0, 10, (1,))} | extra)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show()
+
+    def show(self):
+        self.open = self.np_random.permutation(np.int8([1, 1, 0, 0]))
+        seen, mask = {"time": np.float32([self.time])}, {self.label: self.open}
+        return (seen | mask, {}) if self.where == "observation" else (seen, mask)
+
+    def step(self, action):
+        if not self.open[action - 1]:
+            raise SystemExit("a locked door was tried")
+        self.time += 1
+        observation, info = self.show()
+        return observation, float(action), False, False, info
+
+
+class Reporting(Counter):
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        return *outcome, {"success": 3 <= self.time < 6, "cost": np.float32(0.5), "name": "text"}
+
+
+class Scaled(gymnasium.RewardWrapper):
+    def __init__(self, env, by=2):
+        super().__init__(env)
+        self.by = by
+
+    def reward(self, reward):
+        return self.by * reward
+
+
+class Shifted(Scaled):
+    def reward(self, reward):
+        return self.by + reward
+
+
+def make_counter(**kwargs):
+    return gymnasium.make("Counter-v0", **kwargs)
+
+
 class Slow(Locked):
     """Takes 5 ms a step, so that a run lasts as long on any machine."""
 
@@ -258,9 +310,19 @@ SPACES = {
     "float image": spaces.Box(0, 1, (3, 20, 30)),
     "grey first": spaces.Box(0, 255, (1, 84, 84), np.uint8),
     "stack": spaces.Box(0, 255, (2, 12, 17, 3), np.uint8),
+    "depth": spaces.Box(0.5, 10, (20, 20, 1)),
+    "board": spaces.Box(-1, 1, (3, 3), np.int8),
+    "words": spaces.Dict(
+        {
+            "mission": spaces.Text(5),
+            "arm": spaces.Dict(
+                {"angle": spaces.Box(0, 1, (2,)), "touch": spaces.Box(-1, 1, (8, 8))}
+            ),
+        }
+    ),
     "table": spaces.Box(0, 1, (10, 10)),
 }
 
 TOYS = [Counter, Recall, Cameras, Shaped, Troubled, Locked, Rig, Dice, Picture, Drawn, Cue, Slow]
-for toy in TOYS:
+for toy in (*TOYS, Doors, Reporting):
     gymnasium.register(f"{toy.__name__}-v0", toy, max_episode_steps=10)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from worldmodel.experiments.dreaming import dream
     from worldmodel.experiments.reports.reporting import report
     from worldmodel.experiments.sweeps.sweeping import sweep
+    from worldmodel.inference.exporting import export
     from worldmodel.inference.loading import evaluate, load
     from worldmodel.runs.inspection import inspect
     from worldmodel.training.trainer import train
@@ -20,6 +21,7 @@ __all__ = [
     "UserError",
     "dream",
     "evaluate",
+    "export",
     "inspect",
     "load",
     "report",
@@ -41,6 +43,7 @@ _MODULES = {
     "train": "training.trainer",
     "evaluate": "inference.loading",
     "load": "inference.loading",
+    "export": "inference.exporting",
     "inspect": "runs.inspection",
     "dream": "experiments.dreaming",
     "sweep": "experiments.sweeps.sweeping",

@@ -54,13 +54,31 @@ def evaluate(
     seed: Annotated[int | None, typer.Option(help="Default: the run's seed.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     video: Annotated[Path | None, typer.Option(help="Film an episode, as .gif or .mp4.")] = None,
+    save_episodes: Annotated[
+        Path | None, typer.Option(help="A folder to write them to, for data.episodes.")
+    ] = None,
 ) -> None:
     """Score a trained agent."""
     with redirect_stdout(sys.stderr):  # an environment that prints must not spoil the JSON
         result = worldmodel.evaluate(
-            path, *settings or [], episodes=episodes, seed=seed, video=video
+            path,
+            *settings or [],
+            episodes=episodes,
+            seed=seed,
+            video=video,
+            save_episodes=save_episodes,
         )
     print(json.dumps(result.as_dict()) if as_json else f"Mean {result}")
+
+
+@app.command(context_settings=_TAKES_SETTINGS)
+def export(
+    path: Annotated[Path, typer.Argument(metavar="RUN_OR_CHECKPOINT")],
+    out: Annotated[Path, typer.Option(help="The file to write: .onnx or .pt2.")],
+    settings: Annotated[list[str] | None, typer.Argument(metavar="[key=value ...]")] = None,
+) -> None:
+    """Write a policy that takes raw observations, and runs without this package."""
+    print(worldmodel.export(path, *settings or [], out=out))
 
 
 @app.command(context_settings=_TAKES_SETTINGS)
@@ -105,9 +123,10 @@ def report(
     ignore: Annotated[
         list[str] | None, typer.Option(help="A setting that runs may differ in and be averaged.")
     ] = None,
+    metric: Annotated[str, typer.Option(help="Any key of metrics.jsonl.")] = "eval/return",
 ) -> None:
     """Compare runs: one HTML page, PNG and PDF figures, and CSV and LaTeX tables."""
-    result = worldmodel.report(*paths, out=out, steps=steps, ignore=ignore or ())
+    result = worldmodel.report(*paths, out=out, steps=steps, ignore=ignore or (), metric=metric)
     for note in result.notes:
         say(note)
     print(result)

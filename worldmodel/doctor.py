@@ -11,8 +11,9 @@ import torch
 from worldmodel.backend import compiler_fault
 from worldmodel.backend.devices import choose_device, is_fast_at_bf16
 from worldmodel.envs.env import make_simulator
+from worldmodel.envs.simulator import render
 from worldmodel.errors import UserError
-from worldmodel.runs.wandb_logger import has_credentials
+from worldmodel.runs.artifacts import has_credentials
 from worldmodel.settings.schema import EnvSettings
 from worldmodel.system import gl
 from worldmodel.system.machine import usable_cores
@@ -63,8 +64,8 @@ def _renderer(device: torch.device) -> Finding:
         renderer = gl.renderer()
         with closing(make_simulator(EnvSettings())) as simulator:
             simulator.reset(0)
-            simulator.render(64)
-            milliseconds = 1000 * timeit(lambda: simulator.render(64), number=20) / 20
+            render(simulator, 64)
+            milliseconds = 1000 * timeit(lambda: render(simulator, 64), number=20) / 20
     except UserError as error:
         return Finding("renderer", f"MuJoCo tasks cannot be drawn. {error}", ok=False)
     detail = f"{renderer}, {milliseconds:.1f} ms for a 64x64 frame"

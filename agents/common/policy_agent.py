@@ -21,8 +21,10 @@ class PolicyAgent(Agent):
     def __init__(self, settings: OnPolicySettings, context: Context, has_critic: bool) -> None:
         super().__init__(settings, context)
         spaces, backend = context.spaces, context.backend
-        self.encoder = FrameEncoder(spaces.observations, settings)
-        self.actor = PolicyNetwork(self.encoder.size, spaces.action_size, spaces.discrete, settings)
+        self.encoder = FrameEncoder(spaces.observations, settings, spaces.mask_size)
+        self.actor = PolicyNetwork(
+            self.encoder.size, spaces.action_size, spaces.discrete, settings, spaces.masked
+        )
         self.components.update({"encoder": self.encoder, "actor": self.actor})
         if has_critic:
             self.critic = mlp(self.encoder.size, settings.layers, 1, settings, gain=0.0)
@@ -44,6 +46,9 @@ class PolicyAgent(Agent):
     def policy(self, step: Tensors, window: Tensors, explore: bool) -> tuple[Tensor, Tensors]:
         features, window = self.encoder.encode_step(step, window)
         return self.actor(features, explore), window
+
+    def greedy(self, step: Tensors, state: Tensors) -> tuple[Tensor, Tensors]:
+        return self.policy(step, state, explore=False)
 
     def track(self, steps: Tensors) -> None:
         """Take (time, batch, ...) steps into the running statistics."""

@@ -11,6 +11,8 @@ from worldmodel.backend.optimiser import Optimiser
 from worldmodel.backend.targets import soft_update, target_copy
 from worldmodel.models.distributions import (
     categorical_entropy,
+    mask_of,
+    only_allowed,
     sample_categorical,
     squashed_gaussian,
 )
@@ -27,9 +29,11 @@ _ACTOR_WEIGHTS = {"actor_loss": 1.0, "temperature_loss": 1.0}
 
 
 class Actor(nn.Module):
-    def __init__(self, inputs: int, actions: int, discrete: bool, settings: SacSettings) -> None:
+    def __init__(
+        self, inputs: int, actions: int, discrete: bool, settings: SacSettings, masked: bool
+    ) -> None:
         super().__init__()
-        self.actions, self.discrete = actions, discrete
+        self.actions, self.discrete, self.masked = actions, discrete, masked
         outputs = actions if discrete else 2 * actions
         self.network = mlp(inputs, settings.layers, outputs, settings, gain=0.01)
         self.average = target_copy(self.network)  # steadier than any one update's weights
@@ -46,13 +50,16 @@ class Actor(nn.Module):
     def act(self, features: Tensor, explore: bool) -> Tensor:
         """A draw from the policy, or else the averaged policy's likeliest action."""
         if not explore:
-            outputs = self.average(features)
+            outputs = self.allowed(self.average(features), features)
             return outputs.argmax(-1) if self.discrete else outputs[:, : self.actions].tanh()
         noise = torch.randn(len(features), self.actions, device=features.device)
         if self.discrete:
-            return sample_categorical(self.network(features), noise)
+            return sample_categorical(self.allowed(self.network(features), features), noise)
         mean, log_std = self.gaussian(features)
         return torch.addcmul(mean, log_std.exp(), noise).tanh()
+
+    def allowed(self, logits: Tensor, features: Tensor) -> Tensor:
+        return only_allowed(logits, features) if self.masked else logits
 
     def gaussian(self, features: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw = self.network(features).chunk(2, -1)
@@ -100,10 +107,14 @@ class SacHead:
         settings: SacSettings,
         backend: Backend,
         encoder: Iterable[Tensor] = (),
+        masked: bool = False,
     ) -> None:
-        """The critic's loss also trains the `encoder` parameters that made the features."""
+        """The critic's loss also trains the `encoder` parameters that made the features.
+
+        If `masked`, the features end in the action mask.
+        """
         self.settings, self._backend = settings, backend
-        self.actor = Actor(inputs, actions, discrete, settings).to(backend.device)
+        self.actor = Actor(inputs, actions, discrete, settings, masked).to(backend.device)
         self.critic = Critic(TwinQ(inputs, actions, discrete, settings)).to(backend.device)
         self.components = {"actor": self.actor, "critic": self.critic}
         adam = AdamSettings(
@@ -156,7 +167,11 @@ class SacHead:
         """The actor's and the temperature's, and the policy's mean entropy."""
         values, entropies = self.soft_value(self.critic.online, batch.features.detach(), noise)
         value, entropy = masked_mean(values, batch.valid), masked_mean(entropies, batch.valid)
-        excess = (entropy.detach() - self.target_entropy) * batch.valid.any()
+        target: float | Tensor = self.target_entropy
+        if self.actor.masked:  # a share of what the allowed actions can give
+            uniform = mask_of(batch.features, self.actor.actions).sum(-1).clamp(min=1).log()
+            target = self.settings.temperature.discrete_entropy * masked_mean(uniform, batch.valid)
+        excess = (entropy.detach() - target) * batch.valid.any()
         return {
             "actor_loss": -value,
             "temperature_loss": self.actor.log_temperature * excess,
@@ -172,7 +187,7 @@ class SacHead:
         # The lower twin is the published choice, but its pessimism slowed learning from state.
         join = torch.mean if self.settings.twins == "mean" else torch.amin
         if self.actor.discrete:
-            logits = self.actor.network(features)
+            logits = self.actor.allowed(self.actor.network(features), features)
             value = (logits.softmax(-1) * join(critic(features), 0)).sum(-1)
             entropy = categorical_entropy(logits)
         else:

@@ -17,9 +17,9 @@ class TransitionAgent(ReplayAgent):
 
     def __init__(self, settings: TransitionSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self.encoder = FrameEncoder(context.spaces.observations, settings).to(
-            context.backend.device
-        )
+        self.encoder = FrameEncoder(
+            context.spaces.observations, settings, context.spaces.mask_size
+        ).to(context.backend.device)
         self.reward_scale = RewardScale(settings.normalise).to(context.backend.device)
         self._draw = self._capture_sampling()
 

@@ -8,5 +8,5 @@ rules:
       eval: {every: 200, episodes: 1}
       log.every: 100
       env.count: 1
-  - when: {env: "dmc:*"}
+  - when: {env: ["dmc:*", "atari:*"]}
     set: {env.time_limit: 100}

@@ -20,6 +20,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from worldmodel.data.steps import stack
+from worldmodel.envs.simulator import render
 from worldmodel.runs.folder import RunFolder
 from worldmodel.settings.parsing import parse
 from worldmodel.system.signals import Stop
@@ -83,7 +84,7 @@ class Bench:
         """The frame alone."""
         envs = self._setup.envs
         assert envs is not None
-        return self._time(lambda: envs.simulator.render(self._setup.config.env.image_size))
+        return self._time(lambda: render(envs.simulator, self._setup.config.env.image_size))
 
     def sample(self) -> float:
         self._fill(with_files=False)

@@ -16,7 +16,7 @@ from helpers import (
 import worldmodel
 from worldmodel import UserError
 from worldmodel.data import episodes
-from worldmodel.data.dataset import Dataset
+from worldmodel.data.dataset import Dataset, Task
 from worldmodel.data.steps import Spaces
 from worldmodel.envs import env
 from worldmodel.settings.schema import DataSettings, EnvSettings
@@ -29,7 +29,9 @@ PENDULUM = Spaces({"state": (3,)}, 1, discrete=False)
 
 def read(folder, spaces=None, **settings):
     dataset = Dataset(
-        DataSettings(episodes=str(folder)), EnvSettings(image_size=32, **settings), spaces
+        DataSettings(episodes=str(folder)),
+        EnvSettings(image_size=32, **settings),
+        spaces and Task(spaces),
     )
     return dataset.spaces, join(*dataset)
 
@@ -180,7 +182,7 @@ def test_the_parts_of_a_state_keep_one_order(tmp_path):
     assert steps["state"].tolist() == [[7, 7, 1, 1, 1]] * 4
     parts = env.make_simulator(EnvSettings(name="dmc:cartpole-swingup")).state_parts
     assert (
-        join(*Dataset(DataSettings(episodes=str(tmp_path)), EnvSettings(), spaces, parts))[
+        join(*Dataset(DataSettings(episodes=str(tmp_path)), EnvSettings(), Task(spaces, parts)))[
             "state"
         ].tolist()
         == [[1, 1, 1, 7, 7]] * 4

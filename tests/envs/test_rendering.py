@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from worldmodel.envs.env import make_simulator
+from worldmodel.envs.simulator import render
 from worldmodel.settings.schema import EnvSettings
 from worldmodel.system import gl
 
@@ -31,7 +32,7 @@ def picture(name, **settings):
         for seed in (1, 2):
             simulator.reset(seed)
             simulator.step(np.array(0) if simulator.discrete else np.zeros(simulator.action_size))
-            frame = simulator.render(64)
+            frame = render(simulator, 64)
     return frame
 
 
@@ -65,9 +66,9 @@ def test_gymnasium_tasks_draw_something(needs_gl, name):
 def test_closing_one_simulator_leaves_anothers_pictures_alone(needs_gl):
     with closing(make_simulator(EnvSettings())) as simulator:
         simulator.reset(0)
-        before = simulator.render(64)
+        before = render(simulator, 64)
         picture("dmc:walker-walk")
-        np.testing.assert_array_equal(simulator.render(64), before)
+        np.testing.assert_array_equal(render(simulator, 64), before)
 
 
 @pytest.fixture

@@ -256,3 +256,36 @@ def test_published_state_scores_are_not_mixed_with_those_from_pixels(tmp_path, r
     make_run(tmp_path / "run", [1, 2])
     rows = report().tables["published"].rows
     assert [round(row[3]) for row in rows if row[1:3] == ("MR.Q", 50_000)] == [795]
+
+
+def test_any_logged_metric_is_reported_and_a_training_metric_is_averaged(tmp_path, report):
+    make_run(tmp_path / "run", [1, 2])
+    rows = [
+        {"env_step": step, "time": 1, "train/info/cost": step // 1000 % 2}
+        for step in range(1000, 50_001, 1000)
+    ]
+    rows.append({"env_step": 50_000, "time": 2, "eval/info/cost": 7})
+    (tmp_path / "run/metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    for metric, value in {"eval/info/cost": 7, "train/info/cost": 0.5}.items():
+        result = report(metric=metric)
+        assert scores(result) == {(CARTPOLE, "planet_sac"): (1, value)}
+        assert metric in result.tables["scores"].columns and not result.tables["published"].rows
+    with pytest.raises(worldmodel.UserError, match="Did you mean 'eval/info/cost'"):
+        report(metric="eval/info/cots")
+
+
+def test_the_probability_of_improvement_is_a_mean_over_tasks_with_ties_as_half(tmp_path, report):
+    finals = {("dqn", CARTPOLE): [1, 3], ("sac", CARTPOLE): [3, 2]}
+    finals |= {("dqn", "dmc:walker-walk"): [9, 8], ("sac", "dmc:walker-walk"): [1, 2]}
+    for (agent, task), values in finals.items():
+        for seed, value in enumerate(values):
+            make_run(
+                tmp_path / f"{agent}{task}{seed}",
+                [0, value],
+                f"agent={agent}",
+                f"env={task}",
+                f"seed={seed}",
+            )
+    ((*names, tasks, chance, low, high),) = report().tables["improvement"].rows
+    assert (names, tasks, chance) == (["dqn", "sac"], 2, (1.5 / 4 + 1) / 2)
+    assert 0.5 <= low < chance < high <= 1

@@ -1,16 +1,19 @@
 """The real client, offline."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
 from itertools import chain
+from types import SimpleNamespace
+from unittest.mock import create_autospec
 
 import pytest
-from helpers import contents, rows_of, start_training, wait_until
+from helpers import contents, rows_of, start_training, wait_until, weights_of
 
 import worldmodel
-from worldmodel.runs.wandb_logger import import_wandb
+from worldmodel.runs.artifacts import import_wandb
 
 RUN = (
     "preset=debug",
@@ -145,3 +148,45 @@ def test_after_a_kill_every_row_arrives_once(wandb, tmp_path, checkpoint_every):
     for private in (b"sesame", socket.gethostname().encode()):
         found = [path for path, data in contents(tmp_path).items() if private in data]
         assert len(private) < 6 or not found  # a short host name could be there by chance
+
+
+@pytest.mark.parametrize("by_variables", [False, True])
+def test_a_name_and_tags(tmp_path, monkeypatch, by_variables):
+    given = {"project": "tests", "name": "mine", "tags": "a,b"}
+    for key, value in given.items() if by_variables else ():
+        monkeypatch.setenv(f"WANDB_{key.upper()}", value)
+    words = [] if by_variables else [f"wandb.{key}={value}" for key, value in given.items()]
+    start_training(
+        "preset=debug", "env=gridworld:static", "agent=dqn", "steps=9", *words, f"logdir={tmp_path}"
+    ).communicate()
+    (run,) = [record["run"] for record in read_back(tmp_path)[1] if record["type"] == "run"]
+    assert (run["project"], run["display_name"], run["tags"]) == ("tests", "mine", ["a", "b"])
+
+
+def test_weights_go_up_as_an_artifact_and_a_run_starts_from_one(
+    wandb, tmp_path, monkeypatch, no_media
+):
+    words = ["preset=debug", "env=gridworld:static", "agent=dqn", "steps=9"]
+    first = worldmodel.train(
+        *words, "wandb={project: tests, artifacts: true}", logdir=tmp_path / "a"
+    )
+    (logged,) = [r["artifact"] for r in read_back(first.logdir)[1] if r["type"] == "artifact"]
+    assert {"best", "final"} <= set(logged["aliases"])
+    assert [entry["path"] for entry in logged["manifest"]["contents"]] == ["weights.safetensors"]
+
+    def download(root):
+        return shutil.copytree(
+            first.files["best"], root, ignore=shutil.ignore_patterns("training*")
+        )
+
+    api = create_autospec(wandb.Api)  # which holds the calls to the client's own signatures
+    api.return_value.artifact.return_value = SimpleNamespace(digest="0f", download=download)
+    monkeypatch.setattr(wandb, "Api", api)
+    init = {"checkpoint": f"wandb:team/tests/{logged['name']}:best"}
+    with pytest.raises(worldmodel.UserError, match="wandb login"):
+        worldmodel.train(*words, init=init, logdir=tmp_path / "b")
+    monkeypatch.setattr("worldmodel.runs.artifacts.has_credentials", lambda: True)
+    second = worldmodel.train(*words, init=init, seed=1, logdir=tmp_path / "b")
+    api.return_value.artifact.assert_called_once_with(init["checkpoint"].removeprefix("wandb:"))
+    start, source = weights_of(second.logdir / "checkpoints/0"), weights_of(first.logdir)
+    assert all(start[name].equal(source[name]) for name in source)

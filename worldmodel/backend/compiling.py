@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import warnings
 import zlib
 from collections.abc import Callable, Hashable
@@ -20,7 +19,7 @@ from worldmodel.backend.signatures import flatten_arguments, unflatten_arguments
 from worldmodel.backend.tracing import Trace, trace
 from worldmodel.system.console import say
 from worldmodel.system.files import atomic
-from worldmodel.system.machine import paused_collector
+from worldmodel.system.machine import cache_folder, paused_collector
 from worldmodel.system.signals import Stop
 
 Compiled = Callable[[list[Tensor]], list[Tensor]]
@@ -113,10 +112,6 @@ def compile_library(traced: Trace, examples: list[Tensor]) -> Compiled:
             if not _is_whole(path):
                 _build_library(traced, examples, path)
     return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1).boxed_run
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "worldmodel"
 
 
 def _is_whole(library: Path) -> bool:

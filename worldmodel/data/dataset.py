@@ -1,73 +1,123 @@
-"""`data.episodes`: a folder of episode files that a run learns from and never changes."""
+"""`data.episodes`: files that a run learns from and never changes."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from worldmodel.data.episodes import open_episodes
+from worldmodel.data.episodes import HDF5_SUFFIXES, blame, open_episodes
 from worldmodel.data.layouts import is_one_hot, read_images, read_state, read_steps, state_keys
 from worldmodel.data.recordings import check_recordings, episode_files
 from worldmodel.data.steps import Spaces, Steps
+from worldmodel.data.transition_rows import Arrays, as_steps, has_transition_rows
 from worldmodel.errors import UserError
 from worldmodel.settings.schema import DataSettings, EnvSettings
 
 
-class Dataset:
-    """An environment gives the `spaces`, and the order of the state's `parts` if it names them.
-    Otherwise both are worked out from the files.
-    """
+class Task(NamedTuple):
+    """What a simulator says of the data. Without one, that is worked out from the files."""
 
-    def __init__(
-        self,
-        data: DataSettings,
-        env: EnvSettings,
-        spaces: Spaces | None = None,
-        parts: Sequence[str] = (),
-    ) -> None:
-        self._data, self._env = data, env
-        self.folder = Path(str(data.episodes)).expanduser()
-        self._files = episode_files(self.folder)
+    spaces: Spaces
+    state_parts: Sequence[str] = ()
+    # From actions in the task's own units, as rows of transitions hold them, to an agent's.
+    from_native: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+
+class Dataset:
+    spaces: Spaces
+    steps: int
+    state_parts: list[str]
+    identity: str  # changes with the data
+
+    def __init__(self, data: DataSettings, env: EnvSettings, task: Task | None = None) -> None:
+        self._data, self._env, self._task = data, env, task
+        self.source = Path(str(data.episodes)).expanduser()
+        self._files = episode_files(self.source)
         if not self._files:
-            raise UserError(f"data.episodes={self.folder} is not a folder that holds .npz files.")
+            raise UserError(
+                f"data.episodes={self.source} is not a folder that holds .npz or .hdf5 files, "
+                "one such file, or a Minari data set."
+            )
+        parts = (task and task.state_parts) or env.state_parts
         if data.check:
-            check_recordings(self._files, env, parts or env.state_parts)
-        with open_episodes(self._files[0]) as file:
-            self._keys = state_keys(file, parts or env.state_parts, data.layout)
-        self.steps = checksum = 0
-        one_hot, largest = True, 0
-        for path in self._files:
-            with open_episodes(path) as file:
-                assert file.zip is not None
-                checksum = zlib.crc32(str([m.CRC for m in file.zip.infolist()]).encode(), checksum)
-                actions = file["action"]
-                self.steps += len(actions)
-                one_hot = one_hot and is_one_hot(actions)
-                if indices := actions.dtype.kind in "iu" and actions.size == len(actions):
-                    largest = max(largest, int(actions.max()))
+            check_recordings(self._files, env, parts)
+        self._survey(parts)
+        checksum = zlib.crc32("".join(map(file_checksum, self._files)).encode())
         self.identity = f"{self.steps:,} steps in {len(self._files):,} files ({checksum:08x})"
-        size = largest + 1 if indices else int(np.prod(actions.shape[1:]))
-        self.spaces = spaces or Spaces(self._observations(), size, indices or one_hot)
         named = env.state_parts if self._keys == ["state"] else self._keys
         self.state_parts = list(named) if "state" in self.spaces.observations else []
 
     def __iter__(self) -> Iterator[Steps]:
-        for path in self._files:
-            with open_episodes(path) as file:
-                steps = read_steps(file, self.spaces, self._keys, self._data, self._env)
-            yield steps
+        for path, arrays in self._pieces():
+            with blame(path):
+                yield read_steps(arrays, self.spaces, self._keys, self._data, self._env)
 
     def __str__(self) -> str:
-        state = f"; state: {', '.join(self._keys)}" if "state" in self.spaces.observations else ""
-        return f"{self.steps:,} steps in {len(self._files):,} files from {self.folder}{state}"
+        state = f"; state: {', '.join(self.state_parts)}" if self.state_parts else ""
+        return f"{self.identity.rpartition(' (')[0]} from {self.source}{state}"
 
-    def _observations(self) -> dict[str, tuple[int, ...]]:
+    def _pieces(self) -> Iterator[tuple[Path, Arrays]]:
+        """Arrays with a row for each step."""
+        layout = self._data.layout
+        for path in self._files:
+            with open_episodes(path) as file:
+                if layout == "transitions" or (layout == "auto" and has_transition_rows(file)):
+                    for arrays in as_steps(file):
+                        yield path, self._with_agents_actions(arrays)
+                elif path.suffix in HDF5_SUFFIXES:
+                    yield (
+                        path,
+                        {key: part[()] for key, part in file.items() if hasattr(part, "ndim")},
+                    )
+                else:
+                    yield path, file
+
+    def _with_agents_actions(self, arrays: dict[str, np.ndarray]) -> Arrays:
+        if self._task:
+            later = ~arrays["is_first"]
+            actions = self._task.from_native(arrays["action"][later])
+            arrays["action"] = np.zeros((len(later), *actions.shape[1:]), actions.dtype)
+            arrays["action"][later] = actions
+        return arrays
+
+    def _survey(self, parts: Sequence[str]) -> None:
+        self.steps, one_hot, largest = 0, True, 0
+        shapes: Any = None
+        for path, arrays in self._pieces():
+            with blame(path):
+                if shapes is None:
+                    self._keys = state_keys(arrays, parts, self._data.layout)
+                    shapes = {} if self._task else self._observations(arrays)
+                    choices = arrays["action_mask"].shape[-1] if "action_mask" in arrays else 0
+                actions = arrays["action"]
+                self.steps += len(actions)
+                one_hot = one_hot and is_one_hot(actions)
+                if indices := actions.dtype.kind in "iu" and actions.size == len(actions):
+                    largest = max(largest, int(actions.max()))
+        if not self.steps:
+            raise UserError(f"data.episodes={self.source} holds no steps.")
+        masked = bool(choices and indices and self._env.action_mask)
+        size = (choices if masked else largest + 1) if indices else int(np.prod(actions.shape[1:]))
+        self.spaces = (
+            self._task.spaces if self._task else Spaces(shapes, size, indices or one_hot, masked)
+        )
+
+    def _observations(self, arrays: Arrays) -> dict[str, tuple[int, ...]]:
         shapes, wanted = {}, self._env.obs
-        with open_episodes(self._files[0]) as file:
-            if wanted in ("pixels", "both") or (wanted is None and "image" in file):
-                shapes["image"] = read_images(file, self._env).shape[1:]
-            by_default = not shapes or "state" in file
-            if wanted in ("state", "both") or (wanted is None and by_default):
-                shapes["state"] = read_state(file, self._keys).shape[1:]
+        if wanted in ("pixels", "both") or (wanted is None and "image" in arrays):
+            shapes["image"] = read_images(arrays, self._env).shape[1:]
+        by_default = not shapes or "state" in arrays
+        if wanted in ("state", "both") or (wanted is None and by_default):
+            shapes["state"] = read_state(arrays, self._keys).shape[1:]
         return shapes
+
+
+def file_checksum(path: Path) -> str:
+    """Of its size and its two ends, where an archive lists its members' checksums."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(2**16)
+        file.seek(max(0, size - 2**16))
+        return f"{zlib.crc32(head + file.read(), size % 2**32):08x}"

@@ -13,8 +13,10 @@ from numpy.lib.npyio import NpzFile
 from worldmodel.data.steps import Spaces, Steps
 from worldmodel.errors import UserError, check_format
 from worldmodel.system.files import atomic
+from worldmodel.system.user_modules import import_optional
 
 EPISODE_FORMAT = 1
+HDF5_SUFFIXES = (".hdf5", ".h5")
 MAX_UNPACKED_BYTES = 8 * 2**30
 
 
@@ -25,20 +27,35 @@ def write_steps(path: Path, steps: Steps) -> None:
 
 
 @contextmanager
-def open_episodes(path: Path) -> Iterator[NpzFile]:
-    """Whatever is wrong with the file, found here or by the caller, names it."""
+def open_episodes(path: Path) -> Iterator[Any]:
+    """Its arrays by name. A fault in the file, found here or by the caller, names it."""
+    with blame(path), _open_hdf5(path) if path.suffix in HDF5_SUFFIXES else _open_npz(path) as file:
+        yield file
+
+
+@contextmanager
+def blame(source: object) -> Iterator[None]:
     try:
-        with path.open("rb") as stream, NpzFile(stream, allow_pickle=False) as file:
-            assert file.zip is not None
-            if sum(member.file_size for member in file.zip.infolist()) > MAX_UNPACKED_BYTES:
-                raise ValueError("it unpacks to over 8 GiB. Split it")
-            if "format" in file:
-                check_format(file["format"].item(), EPISODE_FORMAT, path)
-            yield file
+        yield
     except KeyError as error:
-        raise UserError(f"Cannot use {path}: {error.args[0]}.") from None
+        raise UserError(f"Cannot use {source}: {error.args[0]}.") from None
     except (OSError, EOFError, ValueError, TypeError, MemoryError, BadZipFile, zlib.error) as error:
-        raise UserError(f"Cannot use {path}: {error}.") from None
+        raise UserError(f"Cannot use {source}: {error}.") from None
+
+
+@contextmanager
+def _open_npz(path: Path) -> Iterator[NpzFile]:
+    with path.open("rb") as stream, NpzFile(stream, allow_pickle=False) as file:
+        assert file.zip is not None
+        if sum(member.file_size for member in file.zip.infolist()) > MAX_UNPACKED_BYTES:
+            raise ValueError("it unpacks to over 8 GiB. Split it")
+        if "format" in file:
+            check_format(file["format"].item(), EPISODE_FORMAT, path)
+        yield file
+
+
+def _open_hdf5(path: Path) -> Any:
+    return import_optional("h5py", "Reading HDF5").File(path, "r", locking=False)
 
 
 def read_own_steps(path: Path, spaces: Spaces) -> Steps:

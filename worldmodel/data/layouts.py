@@ -4,33 +4,29 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.lib.npyio import NpzFile
 
 from worldmodel.data.images import channels_last, resize, stretch
-from worldmodel.data.steps import FLAGS, Spaces, Steps
+from worldmodel.data.steps import FLAGS, Spaces, Steps, any_allowed
+from worldmodel.data.transition_rows import Arrays
 from worldmodel.settings.schema import DataSettings, EnvSettings
 
 _NOT_STATE = {"format", "image", "action", "reward", "discount", "logprob", "physics", *FLAGS}
 _DREAMER_V3_EXTRAS = {"stepid", "id", "reset", "consec", "deter", "stoch"}
-_ROW_PER_TRANSITION = {"done", "dones", "terminals", "terminated", "truncated", "timeouts"}
 _ENDING_WORD = re.compile(
     r"(^|_)(done|termin[a-z]*|trunc[a-z]*|time_?out|time_?limit|reset|first|last|end|start|new|over"
     r"|mask|cont|continue|step_?type)s?(_|$)"
 )
 _EPISODE_COUNTER = re.compile(r"(episode|ep|traj|trajectory)s?(_(id|idx|index|num|number|end)s?)?")
-_OUR_ALIGNMENT = "Give each row an observation with the action and reward that led to it"
+_SET_TRANSITIONS = (
+    "If each row has the action chosen from its observation, set data.layout=transitions"
+)
 
 
 def read_steps(
-    file: NpzFile, spaces: Spaces, keys: Sequence[str], data: DataSettings, env: EnvSettings
+    file: Arrays, spaces: Spaces, keys: Sequence[str], data: DataSettings, env: EnvSettings
 ) -> Steps:
     """`keys` names the arrays that make up the state, in order. A fault is a ValueError."""
     is_dreamer_v3 = _is_dreamer_v3(file, data.layout)
-    if other := [key for key in file if key in _ROW_PER_TRANSITION or key.startswith("next_")]:
-        raise ValueError(
-            f"{other[0]} suggests a row per transition. {_OUR_ALIGNMENT}, and mark the ends with "
-            "is_terminal and is_last"
-        )
     if data.check and not is_dreamer_v3:
         _refuse_unknown_flags(file)
     reward = file["reward"].astype(np.float32)
@@ -38,6 +34,11 @@ def read_steps(
     steps = {"reward": reward, "action": _actions(file["action"], spaces), **_flags(file, length)}
     if "image" in spaces.observations:
         steps["image"] = read_images(file, env)
+    if spaces.masked:
+        allowed = np.ones((length, spaces.action_size), bool)
+        steps["action_mask"] = (
+            any_allowed(file["action_mask"] != 0) if "action_mask" in file else allowed
+        )
     if "state" in spaces.observations:
         steps["state"] = read_state(file, keys)
     steps = {key: _fit(key, steps[key], length, like) for key, like in spaces.blank_step().items()}
@@ -55,7 +56,7 @@ def read_steps(
     return steps
 
 
-def read_images(file: NpzFile, env: EnvSettings) -> np.ndarray:
+def read_images(file: Arrays, env: EnvSettings) -> np.ndarray:
     images, size = file["image"], env.image_size
     if images.dtype != np.uint8 or images.ndim not in (3, 4):
         raise ValueError(f"image is {images.dtype} {images.shape}, not uint8 frames along time")
@@ -66,7 +67,7 @@ def read_images(file: NpzFile, env: EnvSettings) -> np.ndarray:
     return np.array([resize(channels_last(image), size) for image in images])
 
 
-def state_keys(file: NpzFile, parts: Sequence[str], layout: str) -> list[str]:
+def state_keys(file: Arrays, parts: Sequence[str], layout: str) -> list[str]:
     """`state`; or else these parts; or else the arrays in which Dreamer keeps a state's parts."""
     if "state" in file:
         return ["state"]
@@ -78,13 +79,13 @@ def state_keys(file: NpzFile, parts: Sequence[str], layout: str) -> list[str]:
     return keys
 
 
-def _is_dreamer_v3(file: NpzFile, layout: str) -> bool:
+def _is_dreamer_v3(file: Arrays, layout: str) -> bool:
     return layout == "auto" and ("stepid" in file or ("id" in file and "reset" in file))
 
 
-def _refuse_unknown_flags(file: NpzFile) -> None:
+def _refuse_unknown_flags(file: Arrays) -> None:
     has_flags = any(key in file for key in (*FLAGS, "discount"))
-    for key in sorted(set(file) - _NOT_STATE - {"state"}):
+    for key in sorted(set(file) - _NOT_STATE - {"state", "action_mask"}):
         name = key.lower().replace("-", "_")
         if key.startswith("log_") or (has_flags and not _ENDING_WORD.search(name)):
             continue
@@ -94,8 +95,8 @@ def _refuse_unknown_flags(file: NpzFile) -> None:
         )
         if is_named or _EPISODE_COUNTER.fullmatch(name):
             raise ValueError(
-                f"{key} seems to mark episodes, but only is_first, is_last and is_terminal are "
-                "read. Rename it or, if it is part of the observation, set data.check=false"
+                f"{key} seems to mark episodes. {_SET_TRANSITIONS}. Or else rename it to is_first, "
+                "is_last or is_terminal; or, if it is part of the observation, set data.check=false"
             )
 
 
@@ -105,11 +106,11 @@ def _check_alignment(steps: Steps) -> None:
         if steps[key][first].any():
             raise ValueError(
                 f"an episode's first {key} is not zero, which suggests a row per transition. "
-                f"{_OUR_ALIGNMENT}. If the rows are so already, set data.layout=steps"
+                f"{_SET_TRANSITIONS}; if it has the action that led to it, data.layout=steps"
             )
 
 
-def read_state(file: NpzFile, keys: Sequence[str]) -> np.ndarray:
+def read_state(file: Arrays, keys: Sequence[str]) -> np.ndarray:
     parts = [file[key] for key in (["state"] if "state" in file or not keys else keys)]
     return np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype=np.float32)
 
@@ -131,7 +132,7 @@ def _actions(actions: np.ndarray, spaces: Spaces) -> np.ndarray:
     return actions.astype(np.int64)
 
 
-def _flags(file: NpzFile, length: int) -> Steps:
+def _flags(file: Arrays, length: int) -> Steps:
     flags = {key: file[key] != 0 if key in file else np.zeros(length, bool) for key in FLAGS}
     if "is_terminal" not in file and "discount" in file:
         flags["is_terminal"] = file["discount"] == 0

@@ -1,14 +1,19 @@
-"""Episode files that lie in a run folder, whose settings say how they were recorded."""
+"""Episode files that come with the settings that they were recorded under, as a run's do."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from worldmodel.data.episodes import HDF5_SUFFIXES, write_steps
+from worldmodel.data.steps import Steps
 from worldmodel.errors import UserError
 from worldmodel.settings.parsing import Flat, flatten, is_runs_config, is_under, read_settings
-from worldmodel.settings.schema import NO_SIMULATOR, EnvSettings
+from worldmodel.settings.schema import NO_SIMULATOR, Config, EnvSettings
 from worldmodel.settings.secrets import redact
+from worldmodel.settings.yaml_text import dump_yaml
+from worldmodel.system.files import atomic
 
+_RECORDING = "recording.yaml"
 # A new run takes these over, unless the user sets them.
 _INHERITED = ("env.action_repeat", "env.hide", "env.state_parts")
 _FOR_DYNAMICS_ALONE = (
@@ -17,9 +22,29 @@ _FOR_DYNAMICS_ALONE = (
 )
 
 
-def episode_files(folder: Path) -> list[Path]:
-    found = folder.rglob("*.npz") if folder.is_dir() else ()
-    return sorted(path for path in found if not path.name.startswith("."))
+def episode_files(source: Path) -> list[Path]:
+    """HDF5 files are taken from a folder only if it has no .npz."""
+    if source.is_file():
+        return [source] if source.suffix in (".npz", *HDF5_SUFFIXES) else []
+    for suffixes in ([".npz"], HDF5_SUFFIXES):
+        found = (path for suffix in suffixes for path in source.rglob(f"*{suffix}"))
+        if files := sorted(path for path in found if not path.name.startswith(".")):
+            return files
+    return []
+
+
+def prepare_recording(folder: Path) -> None:
+    if folder.is_file() or episode_files(folder):
+        raise UserError(f"{folder} already holds episodes. Choose another folder.")
+
+
+def write_recording(folder: Path, episodes: Iterable[Steps], config: Config) -> None:
+    """Episodes outside any run, with the settings of their environment."""
+    recorded = config.model_copy(update={"env": config.eval_env}).stored()
+    with atomic(folder / _RECORDING) as partial:
+        partial.write_text(dump_yaml({key: recorded[key] for key in ("format", "env")}))
+    for number, episode in enumerate(episodes):
+        write_steps(folder / f"{number:08d}-{len(episode['reward'])}.npz", episode)
 
 
 def recording_settings(folder: Path) -> Flat:
@@ -55,6 +80,9 @@ def _conditions(settings: Flat) -> dict[str, Any]:
     conditions = {
         "env.name": f"{family}:{name.rpartition(':')[2]}",  # whichever module registered it
         "env.kwargs": redact(arguments),
+        "env.wrappers": redact({"env.wrappers": list(settings.get("env.wrappers", ()))})[
+            "env.wrappers"
+        ],
         "env.action_repeat": settings["env.action_repeat"],
         "env.hide": sorted(settings["env.hide"]),
     }
@@ -63,6 +91,10 @@ def _conditions(settings: Flat) -> dict[str, Any]:
 
 
 def _runs(files: Iterable[Path]) -> dict[Path, Flat]:
-    folders = dict.fromkeys(path.resolve().parent.parent for path in files)
-    configs = (folder / "config.yaml" for folder in folders)
-    return {path.parent: read_settings(path) for path in configs if is_runs_config(path)}
+    runs = {}
+    for folder in dict.fromkeys(path.resolve().parent for path in files):
+        if (folder / _RECORDING).is_file():
+            runs[folder] = read_settings(folder / _RECORDING)
+        elif is_runs_config(config := folder.parent / "config.yaml"):
+            runs[folder.parent] = read_settings(config)
+    return runs

@@ -2,6 +2,7 @@
 
     image             uint8 (height, width, channels); present if the task has pixels
     state             float32 (size,); present if the task has a vector observation
+    action_mask       bool (choices,), the actions allowed from this step; present if the task says
     action            what led to this step: float32 (size,) in [-1, 1], or an int64 index
     reward            float32, received on the way to this step
     is_first          the episode starts here; action and reward are zero
@@ -29,6 +30,11 @@ class Spaces:
     observations: dict[str, tuple[int, ...]]
     action_size: int
     discrete: bool
+    masked: bool = False  # whether steps have an `action_mask`
+
+    @property
+    def mask_size(self) -> int:
+        return self.action_size * self.masked
 
     def blank_step(self) -> Steps:
         """A step of zeros, with every field's shape and type."""
@@ -36,6 +42,8 @@ class Spaces:
             key: np.zeros(shape, np.uint8 if key == "image" else np.float32)
             for key, shape in self.observations.items()
         }
+        if self.masked:
+            step["action_mask"] = np.ones(self.action_size, bool)
         step["action"] = self.blank_action()
         step["reward"] = np.zeros((), np.float32)
         return step | {flag: np.zeros((), bool) for flag in FLAGS}
@@ -43,14 +51,18 @@ class Spaces:
     def blank_action(self) -> np.ndarray:
         return np.zeros((), np.int64) if self.discrete else np.zeros(self.action_size, np.float32)
 
-    def random_actions(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def random_actions(
+        self, count: int, rng: np.random.Generator, mask: np.ndarray | None = None
+    ) -> np.ndarray:
+        if mask is not None:
+            return np.where(mask, rng.random(mask.shape), -1).argmax(-1)
         if self.discrete:
             return rng.integers(self.action_size, size=count)
         return rng.uniform(-1, 1, (count, self.action_size)).astype(np.float32)
 
     def __str__(self) -> str:
         seen = [f"{key} {'x'.join(map(str, shape))}" for key, shape in self.observations.items()]
-        kind = "discrete" if self.discrete else "continuous"
+        kind = "masked " * self.masked + ("discrete" if self.discrete else "continuous")
         return f"{' and '.join(seen)}, {kind} action of size {self.action_size}"
 
 
@@ -77,3 +89,13 @@ def select(steps: Steps, index: int | slice) -> Steps:
 
 def episode_return(episode: Steps) -> float:
     return float(episode["reward"][~episode["is_past_terminal"]].sum(dtype=np.float64))
+
+
+def any_allowed(mask: np.ndarray) -> np.ndarray:
+    """A mask that allows nothing, as at the end of a game, is taken to allow everything."""
+    return mask | ~mask.any(-1, keepdims=True)
+
+
+def first_allowed(step: Steps, spaces: Spaces) -> np.ndarray:
+    """An action that does as little as any, for trying a simulator out."""
+    return np.asarray(step["action_mask"].argmax()) if spaces.masked else spaces.blank_action()

@@ -6,12 +6,33 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from worldmodel.data.steps import Steps
+from worldmodel.data.steps import Spaces, Steps
 from worldmodel.envs.batch import EVALUATION_STREAM
 from worldmodel.envs.env import Env, Seeds
-from worldmodel.envs.simulator import VIDEO_SIZE
+from worldmodel.envs.simulator import VIDEO_SIZE, render
 from worldmodel.errors import RunError, UserError
 from worldmodel.settings.schema import EnvSettings
+
+
+def gymnasium_spaces(task: Spaces) -> tuple[spaces.Dict, spaces.Space]:
+    """Of an agent's own observations and actions."""
+    size = task.action_size
+    observations: dict[str, spaces.Space] = {
+        key: spaces.Box(0, 255, shape, np.uint8)
+        if key == "image"
+        else spaces.Box(-np.inf, np.inf, shape)
+        for key, shape in task.observations.items()
+    }
+    if task.masked:
+        observations["action_mask"] = spaces.MultiBinary(size)
+    return spaces.Dict(observations), spaces.Discrete(size) if task.discrete else spaces.Box(
+        -1, 1, (size,)
+    )
+
+
+def plain_settings(task: Spaces, image_size: int) -> EnvSettings:
+    """For reading observations in those spaces, which need no more than to be passed on."""
+    return EnvSettings(image_size=image_size, keys={"action_mask": "ignore"} if task.masked else {})
 
 
 class AsGymnasium(gymnasium.Env):
@@ -24,17 +45,7 @@ class AsGymnasium(gymnasium.Env):
         self._seeds, self._episode = Seeds(0, EVALUATION_STREAM), 0
         self._env = Env(settings.model_copy(update={"steps_past_termination": 0}), self._seeds)
         self._has_ended = True
-        task = self._env.spaces
-        self.observation_space = spaces.Dict(
-            {
-                key: spaces.Box(0, 255, shape, np.uint8)
-                if key == "image"
-                else spaces.Box(-np.inf, np.inf, shape)
-                for key, shape in task.observations.items()
-            }
-        )
-        size = task.action_size
-        self.action_space = spaces.Discrete(size) if task.discrete else spaces.Box(-1, 1, (size,))
+        self.observation_space, self.action_space = gymnasium_spaces(self._env.spaces)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Steps, dict]:
         super().reset(seed=seed)
@@ -58,10 +69,13 @@ class AsGymnasium(gymnasium.Env):
         return self._observation(step), float(step["reward"]), terminated, truncated, {}
 
     def render(self) -> Any:
-        return self._env.simulator.render(VIDEO_SIZE)
+        return render(self._env.simulator, VIDEO_SIZE)
 
     def close(self) -> None:
         self._env.close()
 
     def _observation(self, step: Steps) -> Steps:
-        return {key: step[key] for key in self._env.spaces.observations}
+        seen = {key: step[key] for key in self._env.spaces.observations}
+        if self._env.spaces.masked:
+            seen["action_mask"] = step["action_mask"].astype(np.int8)
+        return seen

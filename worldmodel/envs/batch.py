@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel.data.steps import Steps, select, stack
+from worldmodel.data.steps import Steps, first_allowed, select, stack
 from worldmodel.envs.env import Env, Position, Report, Seeds
 from worldmodel.envs.group import LocalGroup, start_worker_group
 from worldmodel.errors import UserError
@@ -23,6 +23,7 @@ _MIN_SECONDS_PER_WORKER = 1e-3
 class EnvBatch:
     def __init__(self, settings: EnvSettings, seed: int) -> None:
         self.count = count = settings.count
+        self.action_repeat = settings.action_repeat
         seeds = [Seeds(seed, TRAINING_STREAM, copy, count) for copy in range(count)]
         first = Env(settings, seeds[0])
         self.spaces, self.simulator = first.spaces, first.simulator
@@ -88,10 +89,10 @@ def _count_workers(env: Env) -> int:
         return min(settings.workers, settings.count - 1)
     if settings.count == 1 or not env.simulator.portable:
         return 0
-    seconds = []
+    seconds, step = [], env.spaces.blank_step()
     for _ in range(9):
         start = perf_counter()
-        env.step(env.spaces.blank_action())
+        step, _ = env.step(first_allowed(step, env.spaces))
         seconds.append(perf_counter() - start)
     worthwhile = int(settings.count * np.median(seconds) / _MIN_SECONDS_PER_WORKER)
     return max(0, min(worthwhile, settings.count, usable_cores()) - 1)

@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from worldmodel.data.steps import first_allowed
 from worldmodel.envs.env import Env, Seeds
 from worldmodel.errors import RunError, UserError
 from worldmodel.settings.schema import EnvSettings
@@ -26,7 +27,9 @@ def probe_copies(settings: EnvSettings) -> Copies:
     """Play a few steps alone, and again beside a second instance."""
     if settings.independent is not None:
         return Copies.INDEPENDENT if settings.independent else Copies.SHARED
-    if not settings.name.startswith("gym:"):
+    if settings.source is not None and not callable(settings.source):
+        return Copies.SHARED  # the caller's one instance
+    if not (settings.name.startswith(("gym:", "python:")) or settings.wrappers):
         return Copies.INDEPENDENT
     with closing(Env(settings, Seeds(0, _PROBE_STREAM))) as env:
         if env.simulator.repeatable:
@@ -51,14 +54,20 @@ def _play_afresh(settings: EnvSettings, with_company: bool) -> list[bytes]:
 
 def _play(env: Env, other: Env | None = None) -> list[bytes]:
     """All that `env` sees. Actions are small, as this may be a real machine."""
-    still, seen = env.spaces.blank_action(), []
-    nudge = np.full_like(still, env.spaces.action_size - 1 if env.spaces.discrete else 0.1)
+    spaces, seen = env.spaces, []
+    step = theirs = spaces.blank_step()
     try:
         for _ in range(_PROBE_STEPS):
-            seen += [np.asarray(value).tobytes() for value in env.step(still)[0].values()]
+            step, _ = env.step(first_allowed(step, spaces))
+            seen += [np.asarray(value).tobytes() for value in step.values()]
             if other:
-                other.step(nudge)
-                other.step(nudge)
+                for _ in range(2):
+                    last = np.flatnonzero(theirs.get("action_mask", np.ones(spaces.action_size)))[
+                        -1
+                    ]
+                    theirs, _ = other.step(
+                        np.asarray(last) if spaces.discrete else spaces.blank_action() + 0.1
+                    )
     except RunError:
         seen.append(b"failed")
     return seen

@@ -4,6 +4,7 @@ import logging
 import math
 import warnings
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,8 @@ class DmControl:
         tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
         if name not in tasks:
             raise unknown("dm_control task", name, tasks)
+        if settings.wrappers or settings.keys:
+            raise UserError("env.wrappers and env.keys are for Gymnasium tasks. dmc: has env.hide.")
         if settings.steps_past_termination:
             raise UserError(
                 "dm_control resets when stepped past its end. Set env.steps_past_termination=0."
@@ -85,8 +88,24 @@ class DmControl:
         parts = [self._observation[part] for part in self.state_parts]
         return {"state": np.concatenate(parts, axis=None, dtype=np.float32)}
 
-    def render(self, size: int) -> np.ndarray:
+    def action_mask(self) -> None:
+        return None
+
+    def draw(self, size: int) -> np.ndarray:
         return self._camera.render(size)
+
+    def adapters(self) -> Any:
+        from gymnasium.spaces import Box, Dict
+
+        from worldmodel.envs.gym_actions import map_actions
+        from worldmodel.envs.gym_observations import ObservationReader
+
+        specs = self._env.observation_spec()
+        space = Dict(
+            {name: Box(-np.inf, np.inf, specs[name].shape, np.float64) for name in self.state_parts}
+        )
+        reader = ObservationReader(space, EnvSettings(state_parts=tuple(self.state_parts)))
+        return reader, map_actions(Box(self._low, self._high, dtype=np.float64))
 
     def close(self) -> None:
         self._camera.close()

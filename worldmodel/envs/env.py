@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worldmodel.data.steps import Spaces, Steps
-from worldmodel.envs.simulator import ImageRangeError, Outcome, Simulator
+from worldmodel.envs.score import Score
+from worldmodel.envs.simulator import ImageRangeError, Outcome, Simulator, render
 from worldmodel.errors import RunError, UserError, describe
 from worldmodel.settings.schema import EnvSettings
 from worldmodel.settings.secrets import require_secrets, scrub
@@ -42,15 +43,6 @@ class Position(NamedTuple):
     step: Steps
 
 
-@dataclass
-class Score:
-    """An episode's result up to its termination. `length` is in simulator steps."""
-
-    total_reward: float = 0.0
-    length: int = 0
-    success: bool | None = None
-
-
 @dataclass(slots=True)
 class Report:
     """What a step cost, and what it concluded."""
@@ -64,28 +56,22 @@ class Report:
 
 
 def make_simulator(settings: EnvSettings) -> Simulator:
-    require_secrets({"env.kwargs": settings.kwargs})
+    require_secrets({"env.kwargs": settings.kwargs, "env.wrappers": settings.wrappers})
     family, _, name = settings.name.partition(":")
     if family == "dmc":
         from worldmodel.envs.dmc import DmControl
 
         return DmControl(name, settings)
+    if family not in ("gym", "gridworld", "atari", "python"):
+        raise UserError(
+            f"Unknown environment '{settings.name}'. Write dmc:DOMAIN-TASK, gym:ID, "
+            "gym:my_module:ID, python:my_module:function, atari:GAME or gridworld:MODE."
+        )
     if settings.hide:
-        raise UserError("env.hide is for dm_control. Wrap a Gymnasium environment instead.")
-    if family == "gym":
-        from worldmodel.envs.gym import Gym
+        raise UserError("env.hide is for dm_control. Use env.keys.NAME=ignore instead.")
+    from worldmodel.envs.gym import Gym
 
-        return Gym(name, settings)
-    if family == "gridworld":
-        from worldmodel.envs.gridworld import GRIDWORLD_ID
-        from worldmodel.envs.gym import Gym
-
-        arguments = settings.kwargs | {"mode": name}
-        return Gym(GRIDWORLD_ID, settings.model_copy(update={"kwargs": arguments}))
-    raise UserError(
-        f"Unknown environment '{settings.name}'. "
-        "Write dmc:DOMAIN-TASK, gym:ID, gym:my_module:ID or gridworld:MODE."
-    )
+    return Gym(settings)
 
 
 class Env:
@@ -108,12 +94,13 @@ class Env:
                 simulator.reset(0)
                 # This draws a frame too, so that a rendering fault shows at once.
                 shapes = {key: value.shape for key, value in self._observe(Report()).items()}
+                masked = simulator.action_mask() is not None
             except UserError:
                 raise
             except Exception as error:  # the user's own code or arguments may raise anything
                 raise UserError(f"Cannot start {settings.name}: {self._describe(error)}") from error
             on_failure.pop_all()
-        self.spaces = Spaces(shapes, simulator.action_size, simulator.discrete)
+        self.spaces = Spaces(shapes, simulator.action_size, simulator.discrete, masked)
         self._blank = self.spaces.blank_step()
 
     @property
@@ -121,7 +108,9 @@ class Env:
         """What the agent sees, and how it acts."""
         notes = {"image": ["image: a rendered frame"]} | self.simulator.notes
         return [
-            note for key in (*self.spaces.observations, "action") for note in notes.get(key, ())
+            note
+            for key in (*self.spaces.observations, "ignored", "action")
+            for note in notes.get(key, ())
         ]
 
     def restart(self, seeds: Seeds, episode: int = 0) -> None:
@@ -164,7 +153,7 @@ class Env:
         self._score = Score()
         self._ended = self._terminated = False
         self._extra_steps = self.settings.steps_past_termination
-        return self._blank | self._observe(report) | {"is_first": _FLAG[True]}
+        return self._blank | self._observe(report) | self._mask() | {"is_first": _FLAG[True]}
 
     def _advance(self, action: np.ndarray, report: Report) -> Steps:
         past_terminal = self._terminated
@@ -181,6 +170,8 @@ class Env:
         self._ended = self._extra_steps == 0 if self._terminated else timed_out
         if self._ended:
             report.score, self._failures = self._score, 0
+        if self.spaces.masked:
+            observation |= self._mask()
         observation["action"] = action
         observation["reward"] = np.float32(reward)
         observation["is_first"] = _FLAG[False]
@@ -196,8 +187,8 @@ class Env:
             outcome = self._simulate(action, report)
             reward += outcome.reward
             score.length += 1
-            if outcome.success is not None:
-                score.success = outcome.success
+            if outcome.info:
+                score.add_info(outcome.info)
             self._terminated = outcome.terminated
             timed_out = outcome.truncated or score.length >= limit
             if self._terminated or timed_out:
@@ -223,11 +214,18 @@ class Env:
             raise UserError(f"{self.settings.name} has only images. Set env.obs=pixels.")
         if wanted != "state" and "image" not in observation:
             start = perf_counter()
-            observation["image"] = self.simulator.render(self.settings.image_size)
+            observation["image"] = render(self.simulator, self.settings.image_size)
             report.rendering_seconds += perf_counter() - start
         if wanted == "state":
             return {"state": observation["state"]}
         return {"image": observation["image"]} if wanted == "pixels" else observation
+
+    def _mask(self) -> Steps:
+        if not self.spaces.masked:
+            return {}
+        if (mask := self.simulator.action_mask()) is None and not self._ended:
+            raise ValueError(f"{self.settings.action_mask} was given by reset(), but not by step()")
+        return {"action_mask": self._blank["action_mask"] if mask is None else mask}
 
     def _fail(self, error: Exception, report: Report) -> None:
         report.failure = self._describe(error)
@@ -240,4 +238,7 @@ class Env:
             ) from error
 
     def _describe(self, error: Exception) -> str:
-        return scrub(describe(error), {"env.kwargs": self.settings.kwargs})
+        return scrub(
+            describe(error),
+            {"env.kwargs": self.settings.kwargs, "env.wrappers": self.settings.wrappers},
+        )

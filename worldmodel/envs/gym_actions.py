@@ -17,13 +17,23 @@ class ActionMap(NamedTuple):
     size: int
     discrete: bool
     to_native: Callable[[np.ndarray], Any]
+    from_native: Callable[[np.ndarray], np.ndarray]  # for a batch
     note: str
+    # Where the action is not discrete: the bounds that [-1, 1] is stretched to, and whether the
+    # result is then rounded down to a whole number.
+    bounds: tuple[np.ndarray, np.ndarray, bool] | None = None
 
 
 def map_actions(space: spaces.Space) -> ActionMap:
     if isinstance(space, spaces.Discrete):
         start, count = int(space.start), int(space.n)
-        return ActionMap(count, True, lambda action: int(action) + start, f"one of {count}")
+        return ActionMap(
+            count,
+            True,
+            lambda action: int(action) + start,
+            lambda native: native - start,
+            f"one of {count}",
+        )
     if isinstance(space, spaces.MultiDiscrete):
         return _whole_numbers(space.start, space.nvec, space.dtype)
     if isinstance(space, spaces.MultiBinary):
@@ -45,7 +55,9 @@ def map_actions(space: spaces.Space) -> ActionMap:
         low.size,
         False,
         lambda action: np.asarray(to_bounds(action, low, high), space.dtype),
+        lambda native: _from_bounds(native, low, high),
         f"{low.size} in [-1, 1], rescaled to the bounds",
+        (low, high, False),
     )
 
 
@@ -61,7 +73,33 @@ def _whole_numbers(start: np.ndarray, counts: np.ndarray, dtype: Any) -> ActionM
         bins = np.floor((action.reshape(counts.shape) + 1) / 2 * counts)
         return (start + bins.clip(0, counts - 1)).astype(dtype)
 
+    def to_index(native: np.ndarray) -> np.ndarray:
+        offsets = (native.reshape(len(native), -1) - start.ravel()).astype(np.int64)
+        return np.ravel_multi_index(tuple(offsets.T), sizes)
+
     if combinations <= MAX_COMBINATIONS:
-        return ActionMap(combinations, True, from_index, f"one of {combinations} combinations")
+        return ActionMap(
+            combinations, True, from_index, to_index, f"one of {combinations} combinations"
+        )
     note = f"{len(sizes)} in [-1, 1], each cut into equal bins"
-    return ActionMap(len(sizes), False, from_numbers, note)
+    end = start + counts
+    return ActionMap(
+        len(sizes),
+        False,
+        from_numbers,
+        lambda native: _from_bounds(native + 0.5, start, end),
+        note,
+        (start, end, True),
+    )
+
+
+def _from_bounds(native: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Clipped, as a task clips what it is sent."""
+    if native[:1].size != low.size:
+        raise ValueError(f"an action has the shape {native.shape[1:]}, where {low.shape} is needed")
+    width = np.where(high > low, high - low, 1).ravel()
+    return (
+        (2 * (native.reshape(len(native), -1) - low.ravel()) / width - 1)
+        .clip(-1, 1)
+        .astype(np.float32)
+    )

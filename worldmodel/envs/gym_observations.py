@@ -1,6 +1,5 @@
 """Gymnasium observations of any structure, as one state vector and one image."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,82 +7,102 @@ from gymnasium import spaces
 
 from worldmodel.data.images import channels_last, resize, stretch
 from worldmodel.data.steps import Steps
+from worldmodel.envs.observation_parts import Part, find_parts
 from worldmodel.envs.simulator import ImageRangeError, in_order
 from worldmodel.errors import UserError
 from worldmodel.settings.schema import EnvSettings
 
 MAX_STATE_SIZE = 100_000
-_MIN_IMAGE_SIDE = 8
-_MIN_FLOAT_IMAGE_SIDE = 16  # a smaller table of fractions is more likely to be numbers
-
-Keys = tuple[str | int, ...]
+# Their values are numbers as they are.
+PLAIN_SPACES = (spaces.Box, spaces.MultiBinary, spaces.Discrete, spaces.MultiDiscrete)
 
 
 class ObservationReader:
     """Images are resized and joined along channels; everything else is flattened into `state`."""
 
-    def __init__(self, space: spaces.Space, settings: EnvSettings) -> None:
-        self._images: list[tuple[Keys, _ImageReader]] = []
-        self._vectors: list[tuple[Keys, spaces.Space | None]] = []  # None: flat as it is
+    def __init__(
+        self, space: spaces.Space, settings: EnvSettings, is_minigrid: bool = False
+    ) -> None:
+        parts = find_parts(space, settings, is_minigrid)
+        self.images = [ImageReader(part, settings) for part in parts if part.kind == "image"]
+        vectors = {part.name: part for part in parts if part.kind in ("state", "categories")}
+        self.vectors = [vectors[name] for name in in_order(list(vectors), settings.state_parts)]
+        self.state_parts = [part.name for part in self.vectors if part.keys]
+        self.mask = next((part for part in parts if part.name == settings.action_mask), None)
+        self.has_mask = self.mask is not None
+
         self.notes: dict[str, list[str]] = {}
-        leaves = dict(_leaves(space, ()))
-        images = {keys: leaf for keys, leaf in leaves.items() if _is_image(leaf)}
-        vectors = {".".join(map(str, keys)): keys for keys in leaves if keys not in images}
-        order = in_order(list(vectors), settings.state_parts)
-        self.state_parts = [name for name in order if name]
         channels = size = 0
-        for keys in [*images, *map(vectors.__getitem__, order)]:
-            name, leaf = "observation" + "".join(f"[{key!r}]" for key in keys), leaves[keys]
-            if isinstance(leaf, spaces.Box) and keys in images:
-                self._images.append((keys, _ImageReader(name, leaf, settings)))
-                height, width, count = channels_last(leaf.low).shape
-                use = f"a {height}x{width} image, channels {channels}:{channels + count}"
-                channels += count
-            elif leaf.is_np_flattenable:
-                self._vectors.append((keys, None if isinstance(leaf, spaces.Box) else leaf))
-                count = spaces.flatdim(leaf)
-                one_hot = isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete)
-                use = f"state[{size}:{size + count}]" + ", one-hot" * one_hot
-                size += count
-            else:
-                raise UserError(f"{name} is {leaf}, which has no fixed size. Wrap it into a Box.")
-            note = f"{name}, {type(leaf).__name__} {leaf.shape} {leaf.dtype}: {use}"
-            self.notes.setdefault("image" if keys in images else "state", []).append(note)
+        for image in self.images:
+            height, width, count = channels_last(image.part.space.low).shape
+            self._note(
+                "image",
+                image.part,
+                f"a {height}x{width} image, channels {channels}:{channels + count}",
+            )
+            channels += count
+        for part in self.vectors:
+            self._note(
+                "state",
+                part,
+                f"state[{size}:{size + part.size}]" + ", one-hot" * (part.kind == "categories"),
+            )
+            size += part.size
+        for part in parts:
+            if part.kind == "ignore":
+                self._note("ignored", part, "left out")
         side = settings.image_size
         shapes = {"image": (side, side, channels), "state": (size,)}
         self.shapes = {key: shape for key, shape in shapes.items() if shape[-1]}
-        self._is_one_vector = self._vectors == [((), None)]
+        self._is_one_vector = isinstance(space, spaces.Box) and parts[0].kind == "state"
         if size > MAX_STATE_SIZE:
             raise UserError(
                 f"The state has {size:,} numbers, over the limit of {MAX_STATE_SIZE:,}. "
-                "If it is an image, declare it as a uint8 Box."
+                "If part of it is an image, say so with env.keys."
             )
 
     def read(self, value: Any) -> Steps:
         if self._is_one_vector:  # by far the commonest, and a step takes only microseconds
             return {"state": np.array(value, np.float32).ravel()}
         observation = {}
-        if self._images:
-            images = [read(_at(value, keys)) for keys, read in self._images]
+        if self.images:
+            images = [read(read.part.pick(value)) for read in self.images]
             observation["image"] = np.concatenate(images, axis=-1)
-        if self._vectors:
-            parts: list[Any] = [
-                _at(value, keys) if leaf is None else spaces.flatten(leaf, _at(value, keys))
-                for keys, leaf in self._vectors
-            ]
-            observation["state"] = np.concatenate(parts, axis=None, dtype=np.float32)
+        if self.vectors:
+            rows = [_numbers(part, [part.pick(value)]) for part in self.vectors]
+            observation["state"] = np.concatenate(rows, axis=None, dtype=np.float32)
         return observation
 
+    def read_many(self, values: Any, count: int) -> Steps:
+        """The same where each leaf has a leading axis, and with the action mask."""
+        observations = {}
+        if self.images:
+            images = [
+                np.array([read(one) for one in read.part.pick(values)]) for read in self.images
+            ]
+            observations["image"] = np.concatenate(images, axis=-1)
+        if self.vectors:
+            columns = [_numbers(part, part.pick(values)) for part in self.vectors]
+            observations["state"] = np.concatenate(columns, axis=1, dtype=np.float32)
+        if self.mask:
+            observations["action_mask"] = np.reshape(self.mask.pick(values), (count, -1))
+        return observations
 
-class _ImageReader:
+    def _note(self, group: str, part: Part, use: str) -> None:
+        kind = f"{type(part.space).__name__} {part.space.shape} {part.space.dtype}"
+        self.notes.setdefault(group, []).append(f"{part.label}, {kind}: {use}")
+
+
+class ImageReader:
     """From the range that a space declares to bytes."""
 
-    def __init__(self, name: str, space: spaces.Box, settings: EnvSettings) -> None:
-        self._name, self._space, self._size = name, space, settings.image_size
-        self._high = float(space.high.max()) or 255
+    def __init__(self, part: Part, settings: EnvSettings) -> None:
+        self.part, self._size, space = part, settings.image_size, part.space
+        self.low = float(space.low.min()) if settings.scale_images else 0.0
+        self.range = float(space.high.max()) - self.low or 255
         if space.dtype == np.uint8 and not settings.scale_images:
-            self._high = 255
-        self._stretches = settings.scale_images and space.dtype.kind != "f" and self._high != 255
+            self.range = 255
+        self.stretches = settings.scale_images and space.dtype.kind != "f" and self.range != 255
         self._is_checked = not settings.scale_images
 
     def __call__(self, value: Any) -> np.ndarray:
@@ -93,46 +112,35 @@ class _ImageReader:
         if not self._is_checked and image.any():
             self._check_range(image)
             self._is_checked = True
-        if self._stretches:
-            return stretch(image, self._high, self._size)
-        if image.dtype != np.uint8 or self._high != 255:
-            image = (image * (255 / self._high)).round().clip(0, 255).astype(np.uint8)
+        if self.low:
+            image = image - self.low
+        if self.stretches:
+            return stretch(image, self.range, self._size)
+        if image.dtype != np.uint8 or self.range != 255:
+            image = (image * (255 / self.range)).round().clip(0, 255).astype(np.uint8)
         return resize(image, self._size)
 
     def _check_range(self, image: np.ndarray) -> None:
-        lit, high = image[image != 0].astype(np.float32), self._high
+        lit = image[image != 0].astype(np.float32)
         # Noise may carry a few values a little past the bounds.
-        is_clipped = np.mean((lit > 1.5 * high) | (lit < -0.5 * high)) > 0.1
-        if is_clipped or (high == 255 and image.dtype.kind == "f" and lit.max() <= 1):
+        is_clipped = np.mean(np.abs((lit - self.low) / self.range - 0.5) > 1) > 0.1
+        if is_clipped or (self.range == 255 and image.dtype.kind == "f" and lit.max() <= 1):
             raise ImageRangeError(
-                f"{self._name} is declared as {self._space.dtype} from 0 to {high:g}, but holds "
-                f"{image.dtype} from {image.min():g} to {image.max():g}, so the picture would be "
-                "lost. Make observation_space and the observation agree."
+                f"{self.part.label} is declared as {self.part.space.dtype} from {self.low:g} to "
+                f"{self.low + self.range:g}, but holds {image.dtype} from {image.min():g} to "
+                f"{image.max():g}, so the picture would be lost. Make the two agree."
             )
 
 
-def _leaves(space: spaces.Space, keys: Keys) -> Iterator[tuple[Keys, spaces.Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, member in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(member, (*keys, key))
-    else:
-        yield keys, space
-
-
-def _at(value: Any, keys: Keys) -> Any:
-    try:
-        for key in keys:
-            value = value[key]
-    except (LookupError, TypeError):
-        raise ValueError(f"the observation lacks {key!r}, which its space declares") from None
-    return value
-
-
-def _is_image(space: spaces.Space) -> bool:
-    if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3, 4):
-        return False
-    side = min(channels_last(space.low).shape[:2])
-    if space.dtype == np.uint8:
-        return side >= _MIN_IMAGE_SIDE
-    has_pixel_range = not space.low.any() and np.unique(space.high).tolist() in ([1], [255])
-    return side >= _MIN_FLOAT_IMAGE_SIDE and has_pixel_range
+def _numbers(part: Part, values: Any) -> np.ndarray:
+    """(n, size), from n values of a part."""
+    if part.kind == "state" and not isinstance(part.space, PLAIN_SPACES):
+        return np.array([spaces.flatten(part.space, value) for value in values])
+    flat = np.asarray(values).reshape(len(values), -1)
+    if part.kind == "state":
+        return flat
+    element, symbol = part.one_hot
+    code = flat[:, element] == symbol
+    if np.count_nonzero(code) != flat.size:
+        raise ValueError(f"{part.label} holds a symbol outside its space, {part.space}")
+    return code

@@ -1,11 +1,17 @@
 """What an adapter provides, in its simulator's own steps."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from worldmodel.data.images import resize
 from worldmodel.errors import UserError
+
+if TYPE_CHECKING:
+    from worldmodel.envs.gym_actions import ActionMap
+    from worldmodel.envs.gym_observations import ObservationReader
 
 VIDEO_SIZE = 256
 
@@ -18,7 +24,7 @@ class Outcome(NamedTuple):
     reward: float
     terminated: bool
     truncated: bool
-    success: bool | None = None
+    info: Mapping[str, Any] = MappingProxyType({})
 
 
 class Simulator(Protocol):
@@ -41,10 +47,20 @@ class Simulator(Protocol):
     def observe(self) -> dict[str, np.ndarray]:
         """The task's own observation, as `state`, `image` or both."""
 
-    def render(self, size: int) -> np.ndarray:
-        """A (size, size, 3) uint8 picture."""
+    def action_mask(self) -> np.ndarray | None:
+        """The choices that are allowed now, if the task says."""
+
+    def draw(self, size: int) -> np.ndarray:
+        """A uint8 picture, which is of that size if the simulator can choose."""
+
+    def adapters(self) -> tuple["ObservationReader", "ActionMap"]:
+        """How its raw observations and actions become an agent's, for export and outside data."""
 
     def close(self) -> None: ...
+
+
+def render(simulator: Simulator, size: int) -> np.ndarray:
+    return resize(simulator.draw(size), size)
 
 
 def in_order(parts: Sequence[str], wanted: Sequence[str]) -> list[str]:

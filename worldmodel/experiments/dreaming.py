@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from worldmodel.data.dataset import Dataset
+from worldmodel.data.dataset import Task
 from worldmodel.data.steps import Steps, select
+from worldmodel.envs.datasets import open_dataset
 from worldmodel.errors import UserError
 from worldmodel.experiments.horizon_errors import HorizonErrors
 from worldmodel.experiments.outputs import output_folder
@@ -71,7 +72,7 @@ def _episodes(loaded: Loaded, count: int) -> list[Steps]:
     if config.env.name != NO_SIMULATOR or config.data.episodes is None:
         return loaded.play(count)
     say(f"With no simulator, the episodes come from data.episodes={config.data.episodes}")
-    files = Dataset(config.data, config.env, loaded.agent.context.spaces)
+    files = open_dataset(config, Task(loaded.agent.context.spaces, config.env.state_parts))
     episodes = (
         select(steps, slice(start, end))
         for steps in files

@@ -10,16 +10,18 @@ from typing import Any
 import gymnasium
 
 from worldmodel.backend import make_backend
+from worldmodel.data.recordings import prepare_recording, write_recording
 from worldmodel.data.steps import Steps
 from worldmodel.envs.as_gymnasium import AsGymnasium
 from worldmodel.envs.copies import Copies, probe_copies
 from worldmodel.errors import RunError, UserError
 from worldmodel.inference.model import Model
 from worldmodel.inference.policy import Policy
+from worldmodel.runs.artifacts import local_path
 from worldmodel.runs.checkpoints import load_checkpoint
 from worldmodel.runs.media import check_video_path
 from worldmodel.settings.layers import resolve
-from worldmodel.settings.parsing import Flat, Source, parse, require_named
+from worldmodel.settings.parsing import Flat, Source, flatten, parse, require_named
 from worldmodel.settings.schema import MACHINE_KEYS, NO_SIMULATOR, Config, EnvSettings
 from worldmodel.training.agent import Agent, Context, agent_class
 from worldmodel.training.evaluation import Evaluation, Evaluator
@@ -48,36 +50,44 @@ class Loaded:
 
     def make_env(self) -> gymnasium.Env:
         """The run's task, exactly as its agent saw it."""
-        return AsGymnasium(self._task())
+        return AsGymnasium(self.task(self.config.env))
 
     def play(self, episodes: int = 1) -> list[Steps]:
         """The evaluation's first episodes, each as arrays over time."""
+        played: list[Steps] = []
         with self.evaluator(episodes) as evaluator:
-            return evaluator.episodes(self.agent)
+            evaluator.run(self.agent, played=played)
+        return played
 
     @contextmanager
     def evaluator(self, episodes: int) -> Iterator[Evaluator]:
         if episodes < 1:
             raise UserError(f"There must be at least 1 episode, not {episodes}.")
-        task = self._task()
+        task = self.task(self.config.eval_env)
         copies = probe_copies(task) if episodes > 1 else Copies.INDEPENDENT
         with closing(Evaluator(task, episodes, self.config.seed, copies)) as evaluator:
             check_spaces(self.agent.context.spaces, evaluator.spaces)
             yield evaluator
 
-    def _task(self) -> EnvSettings:
-        require_named({"env.name": self.config.env.name}, self.given, "env")
-        if self.config.env.name == NO_SIMULATOR:
+    def task(self, settings: EnvSettings) -> EnvSettings:
+        """The run's task for training or for evaluation, once it is safe to build."""
+        own, stored = settings is self.config.env, flatten(self.config.stored())
+        replaced = [] if own else [f"env.{key}" for key in self.config.eval.env]
+        used = {key: value for key, value in stored.items() if key not in replaced}
+        require_named(used, self.given, "env", *["eval.env"] * (not own))
+        if settings.name == NO_SIMULATOR:
             raise UserError("This agent was trained with no simulator. Name one: env=TASK")
-        return self.config.env
+        return settings
 
 
 def load(path: str | os.PathLike[str], *sources: Source, **settings: Any) -> Loaded:
     """The agent in a weights file, a checkpoint folder, or a run's newest checkpoint."""
-    checkpoint = load_checkpoint(Path(path).expanduser())
+    checkpoint = load_checkpoint(local_path(path))
     saved = {key: value for key, value in checkpoint.settings.items() if key not in MACHINE_KEYS}
     user = parse([*sources, settings])
     require_named(saved, user, "agent")
+    overridden = {f"eval.{key}" for key in user}  # so that env.X beats the run's eval.env.X
+    saved = {key: value for key, value in saved.items() if key not in overridden}
     if saved["env.name"] == NO_SIMULATOR:
         saved |= checkpoint.observation_settings()
     config = resolve(saved | user, "image" in checkpoint.spaces.observations)
@@ -96,6 +106,7 @@ def evaluate(
     episodes: int | None = None,
     seed: int | None = None,
     video: str | os.PathLike[str] | None = None,
+    save_episodes: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Score a saved agent. The defaults replay its run's own evaluation episodes."""
@@ -104,11 +115,19 @@ def evaluate(
     loaded = load(path, user)
     if video is not None:
         check_video_path(Path(video))
+    folder = None if save_episodes is None else Path(save_episodes).expanduser()
+    if folder:
+        prepare_recording(folder)
+    played: list[Steps] = []
     with loaded.evaluator(loaded.config.eval.episodes) as evaluator:
-        result, recording = evaluator.run(loaded.agent, film=video is not None)
-    if video is not None:
-        try:
+        result, recording = evaluator.run(
+            loaded.agent, video is not None, played=played if folder else None
+        )
+    try:
+        if folder:
+            write_recording(folder, played, loaded.config)
+        if video is not None:
             recording.write_video(Path(video))
-        except OSError as error:
-            raise RunError(f"Cannot write {video}: {error}. The mean {result}.") from None
+    except OSError as error:
+        raise RunError(f"Cannot write {video or folder}: {error}. The mean {result}.") from None
     return result

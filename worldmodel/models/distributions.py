@@ -4,6 +4,7 @@ Noise is passed in, so that compiled, captured and eager code can be given the s
 """
 
 import math
+from collections.abc import Mapping
 
 import torch
 import torch.nn.functional as F
@@ -53,6 +54,22 @@ def sample_categorical(logits: Tensor, noise: Tensor) -> Tensor:
 def categorical_entropy(logits: Tensor) -> Tensor:
     log_probs = logits.log_softmax(-1)
     return -(log_probs.exp() * log_probs).sum(-1)
+
+
+def with_mask(features: Tensor, steps: Mapping[str, Tensor]) -> Tensor:
+    """Where a task has an action mask, it travels as the last columns of a policy's features."""
+    if "action_mask" not in steps:
+        return features
+    return torch.cat([features, steps["action_mask"].to(features.dtype)], -1)
+
+
+def mask_of(features: Tensor, choices: int) -> Tensor:
+    return features[..., -choices:] > 0
+
+
+def only_allowed(scores: Tensor, features: Tensor) -> Tensor:
+    """Logits or values (..., choices), with those that `with_mask` forbids far below the rest."""
+    return scores.masked_fill(~mask_of(features, scores.shape[-1]), -1e9)
 
 
 def action_vector(action: Tensor, size: int) -> Tensor:

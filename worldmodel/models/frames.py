@@ -6,6 +6,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from worldmodel.models.distributions import with_mask
 from worldmodel.models.networks import Tensors
 from worldmodel.models.observations import Encoder, Shapes
 from worldmodel.settings.networks import FrameSettings
@@ -14,16 +15,25 @@ from worldmodel.settings.networks import FrameSettings
 class FrameEncoder(Encoder):
     """Frames are stacked where they are used, so replay holds each once."""
 
-    def __init__(self, shapes: Shapes, settings: FrameSettings) -> None:
+    def __init__(self, shapes: Shapes, settings: FrameSettings, mask_size: int = 0) -> None:
+        """With a `mask_size`, its features end in the action mask."""
         stacked = dict(shapes)
         if image := shapes.get("image"):
             stacked["image"] = (*image[:2], image[2] * settings.frames)
         super().__init__(stacked, settings.encoder, settings, settings.normalise)
         self._frame_shape = image
         self.frames = settings.frames if image else 1
-        self.reads = (
-            (*shapes, "is_first") if image else tuple(shapes)
-        )  # of a step, in `encode_step`
+        self.size += mask_size
+        # The fields of a step that `encode_step` needs.
+        self.reads = (*shapes, *["is_first"] * bool(image), *["action_mask"] * bool(mask_size))
+
+    def standardise(self, steps: Mapping[str, Tensor]) -> Tensors:
+        return super().standardise(steps) | {
+            key: steps[key] for key in steps if key == "action_mask"
+        }
+
+    def forward(self, observations: Mapping[str, Tensor]) -> Tensor:
+        return with_mask(super().forward(observations), observations)
 
     def blank_window(self, batch: int, device: torch.device) -> Tensors:
         """What `encode_step` remembers between steps."""
@@ -37,8 +47,13 @@ class FrameEncoder(Encoder):
         """The features of one more step of each environment, and the next window."""
         if window:
             window = {key: torch.cat([old[1:], step[key][None]]) for key, old in window.items()}
-            newest = torch.full_like(step["is_first"][None], self.frames - 1, dtype=torch.int64)
-            step = step | {"image": self._stack(window, newest)[0]}
+            frames, is_cut = [step["image"]], step["is_first"]
+            for time in reversed(range(self.frames - 1)):  # as `_stack` does, in what ONNX has
+                frames.insert(
+                    0, torch.where(is_cut[:, None, None, None], frames[0], window["image"][time])
+                )
+                is_cut = is_cut | window["is_first"][time]
+            step = step | {"image": torch.cat(frames, -1)}
         return self(self.standardise(step)), window
 
     def observations_at(self, steps: Tensors, times: Tensor) -> Tensors:
@@ -46,8 +61,9 @@ class FrameEncoder(Encoder):
         observations = {}
         if "image" in steps:
             observations["image"] = self._stack(steps, times)
-        if "state" in steps:
-            observations["state"] = steps["state"].take_along_dim(times[..., None], 0)
+        for key in ("state", "action_mask"):
+            if key in steps:
+                observations[key] = steps[key].take_along_dim(times[..., None], 0)
         return observations
 
     def observations_from(self, steps: Tensors, start: int = 0) -> Tensors:

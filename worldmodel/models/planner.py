@@ -26,13 +26,18 @@ class Planner:
     def blank_plan(self, batch: int, device: torch.device) -> Tensor:
         return torch.zeros(self._settings.horizon, batch, self._actions, device=device)
 
-    def __call__(self, latent: Latent, plan: Tensor) -> tuple[Tensor, Tensor]:
-        """The action to take in each of n states, and the plan to start from at the next step."""
+    def __call__(
+        self, latent: Latent, plan: Tensor, mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The action to take in each of n states, and the plan to start from at the next step.
+
+        `mask` limits the first action. What later states would allow is not known.
+        """
         settings = self._settings
         mean = plan[:, :, None]  # (horizon, n, 1, actions)
         std = torch.ones_like(mean)
         for _ in range(settings.iterations):
-            candidates = self._draw(mean, std)  # (horizon, n, candidates, actions)
+            candidates = self._draw(mean, std, mask)  # (horizon, n, candidates, actions)
             best = self.returns(latent, candidates).topk(settings.elites, sorted=False).indices
             elites = candidates.take_along_dim(best[None, :, :, None], 2)
             std, mean = torch.std_mean(elites, 2, correction=0, keepdim=True)
@@ -56,10 +61,12 @@ class Planner:
         alive = self._model.continuation_probability(arrivals[:-1]).cumprod(0)
         return (rewards[0] + (alive * rewards[1:]).sum(0)).view(candidates.shape[1:3])
 
-    def _draw(self, mean: Tensor, std: Tensor) -> Tensor:
+    def _draw(self, mean: Tensor, std: Tensor, mask: Tensor | None) -> Tensor:
         shape = (*mean.shape[:2], self._settings.candidates, self._actions)
         noise = torch.randn(shape, device=mean.device)
         if not self._discrete:
             return torch.addcmul(mean, std, noise).clamp(-1, 1)
         logits = (mean + (1 + _MIN_PROBABILITY) / self._actions).log()
+        if mask is not None:
+            logits = torch.cat([logits[:1].masked_fill(~mask[:, None], -1e9), logits[1:]])
         return action_vector(sample_categorical(logits, noise), self._actions)

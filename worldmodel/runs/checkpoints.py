@@ -57,7 +57,7 @@ class Checkpoint:
     def save(self) -> None:
         described = {"config": self.config, "spaces": asdict(self.spaces), "frozen": self.frozen}
         metadata = {key: json.dumps(as_json(value)) for key, value in described.items()}
-        metadata["env_kwargs"] = dump_yaml(self.config["env"]["kwargs"])
+        metadata["settings"] = dump_yaml(self.config)
         with atomic(self.path.parent) as partial:
             partial.mkdir()
             write_tensors(
@@ -89,8 +89,8 @@ def _read(path: Path, training: bool) -> Checkpoint:
         config, spaces, frozen = (
             json.loads(metadata[key]) for key in ("config", "spaces", "frozen")
         )
-        if "env_kwargs" in metadata:
-            config["env"]["kwargs"] = load_yaml(metadata["env_kwargs"])
+        if "settings" in metadata:  # the same, but exact
+            config = load_yaml(metadata["settings"])
         shapes = {key: tuple(shape) for key, shape in spaces.pop("observations").items()}
         step, version = int(metadata["env_step"]), int(metadata["format"])
         state = read_state(reading := path.with_name(TRAINING)) if training else None

@@ -3,9 +3,9 @@
 import math
 import os
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
+from worldmodel.runs.artifacts import local_path
 from worldmodel.runs.checkpoints import load_checkpoint
 from worldmodel.runs.folder import TRAINING, RunFolder
 from worldmodel.runs.metrics import evaluation_returns
@@ -13,7 +13,7 @@ from worldmodel.runs.metrics import evaluation_returns
 
 def inspect(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Describe a weights file, a checkpoint folder, or a run and its newest checkpoint."""
-    run = RunFolder(Path(path).expanduser())
+    run = RunFolder(local_path(path))
     checkpoint = load_checkpoint(run.path)
     components: dict[str, dict[str, list[int]]] = {}
     for name, tensor in checkpoint.weights.items():

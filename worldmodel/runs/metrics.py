@@ -18,13 +18,13 @@ def read_metrics(path: Path) -> list[Row]:
     return [row for row, _ in _rows(path)]
 
 
-def read_evaluations(path: Path) -> list[Row]:
+def rows_with(path: Path, key: str) -> list[Row]:
     """Quick on a file of many short episodes, as the other lines are not parsed."""
-    return [row for row, _ in _rows(path, b'"eval/return"')]
+    return [row for row, _ in _rows(path, json.dumps(key).encode()) if key in row]
 
 
 def evaluation_returns(path: Path) -> dict[int, float]:
-    return {row["env_step"]: row["eval/return"] for row in read_evaluations(path)}
+    return {row["env_step"]: row["eval/return"] for row in rows_with(path, "eval/return")}
 
 
 def latest_step(path: Path) -> int:

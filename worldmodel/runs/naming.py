@@ -5,25 +5,34 @@ import json
 import re
 import zlib
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
 from worldmodel.errors import UserError
+from worldmodel.runs.artifacts import local_path
 from worldmodel.runs.folder import RunFolder, weights_files
 from worldmodel.settings.layers import check
 from worldmodel.settings.parsing import Flat, flatten, is_under, read_settings
 from worldmodel.settings.schema import MACHINE_KEYS
 from worldmodel.settings.secrets import redact
 
-_IN_THE_NAME = ("agent.name", "env.name", "seed")
+_IN_THE_NAME = ("agent.name", "env.name", "env.source", "seed")
 _INCIDENTAL = ("steps", *MACHINE_KEYS, "env.workers", "checkpoint", "log", "wandb", "origin")
 
 
 def run_folder(user: Flat) -> RunFolder:
     logdir = check(user).logdir
-    return RunFolder(Path(logdir).expanduser()) if logdir else default_folder(user, Path("runs"))
+    if logdir:
+        return RunFolder(Path(logdir).expanduser())
+    run = default_folder(user, Path("runs"))
+    if "env.source" in user and user["env.name"].count(":") == 1:
+        # Nothing says whether this object is the task of an earlier run.
+        paths = (Path(f"{run.path}-{number}") for number in count(1))
+        return RunFolder(next(path for path in paths if not path.exists()))
+    return run
 
 
 def default_folder(user: Flat, root: Path) -> RunFolder:
@@ -47,7 +56,7 @@ def default_folder(user: Flat, root: Path) -> RunFolder:
 def identify_weights(source: str) -> str | None:
     """The step and checksum of a checkpoint, or None if it cannot be read."""
     with suppress(UserError):
-        for path in weights_files(Path(source).expanduser()):
+        for path in weights_files(local_path(source)):
             with suppress(OSError, SafetensorError, KeyError), safe_open(path, "np") as file:
                 facts = file.metadata() or {}
                 checksum = facts.get("checksum") or f"{zlib.crc32(path.read_bytes()):08x}"
@@ -59,7 +68,9 @@ def _canonical(user: Flat) -> Flat:
     """One spelling for each value: 2e2 is 200, and `velocity` is `[velocity]`."""
     checked = flatten(check(user).model_dump(mode="json"))
     values = {
-        key: value if is_under(key, ["env.kwargs"]) else _whole(checked.get(key, value))
+        key: value
+        if is_under(key, ["env.kwargs", "env.wrappers", "eval.env"])
+        else _whole(checked.get(key, value))
         for key, value in user.items()
     }
     # A password could be guessed from its hash. A key could not, and may choose between tasks.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -10,8 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from worldmodel.runs.artifacts import has_credentials, import_wandb
 from worldmodel.runs.checkpoints import as_json
-from worldmodel.runs.folder import RunFolder
+from worldmodel.runs.folder import WEIGHTS, RunFolder
 from worldmodel.runs.metrics import read_metrics
 from worldmodel.settings.schema import Config, WandbSettings
 from worldmodel.system.console import say
@@ -38,7 +40,8 @@ class WandbLogger:
         self._rows_held = 0
         self._run: Any = None
         self._warned: set[str] = set()
-        if config.wandb.project is not None:
+        self._directory = Path(os.environ.get("WANDB_DIR") or folder.path).expanduser()
+        if config.wandb.project or os.environ.get("WANDB_PROJECT"):
             with self._survive("start"):
                 self._start(config, folder.path, run_id)
         if self.is_on:
@@ -64,6 +67,21 @@ class WandbLogger:
                 }
                 self._run.log({"env_step": env_step, **media})
 
+    def log_weights(self, checkpoints: Mapping[str, Path]) -> None:
+        """Each checkpoint folder as a version of one artifact, under the alias that is its key."""
+        if self.is_on:
+            with self._survive("upload weights"):
+                # With the id, as runs of one name would otherwise take over each other's aliases.
+                name = re.sub(r"[^A-Za-z0-9_.-]", "-", f"{self._run.name[:100]}-{self._run.id}")
+                for folder in dict.fromkeys(checkpoints.values()):
+                    artifact = import_wandb().Artifact(
+                        name, "model", metadata={"env_step": int(folder.name)}
+                    )
+                    artifact.add_file(str(folder / WEIGHTS))
+                    aliases = [alias for alias, path in checkpoints.items() if path == folder]
+                    self._run.log_artifact(artifact, aliases=aliases)
+                say(f"The weights are the W&B artifact {name}, as {' and '.join(checkpoints)}")
+
     def close(self, failed: bool) -> None:
         if self.is_on:
             with self._survive("finish"):
@@ -74,12 +92,14 @@ class WandbLogger:
 
         def start(mode: str) -> Any:
             return wandb.init(
-                **config.wandb.model_dump(exclude={"mode"}),
+                # Whatever is None is left to W&B's own environment variables.
+                **config.wandb.model_dump(include={"project", "entity", "group"}),
+                tags=config.wandb.tags or None,
                 mode=mode,
                 id=run_id,
                 resume="allow",
-                name=folder.resolve().name,
-                dir=str(folder),
+                name=config.wandb.name or os.environ.get("WANDB_NAME") or folder.resolve().name,
+                dir=str(self._directory),
                 config=as_json(config.stored()),
                 reinit="create_new",  # never the run that the caller may have open
                 settings=wandb.Settings(**_PRIVATE),
@@ -102,7 +122,7 @@ class WandbLogger:
     def _catch_up(self, folder: RunFolder) -> None:
         rows = read_metrics(folder.metrics)
         own = Path(self._run.dir).parent.resolve()
-        files = folder.path.glob("wandb/offline-run-*/*.wandb")
+        files = self._directory.glob(f"wandb/offline-run-*/run-{self._run.id}.wandb")
         latest = [_last_row(file) for file in files if file.parent.resolve() != own]
         if self._run.resumed:  # online, so the summary is the server's
             latest.append({key: self._run.summary.get(key) for key in ("row", "env_step")})
@@ -124,18 +144,6 @@ class WandbLogger:
 
 def new_run_id() -> str:
     return os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)  # a sweep gives its own
-
-
-def import_wandb() -> Any:
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    import wandb
-
-    return wandb
-
-
-def has_credentials() -> bool:
-    """Whether a key is configured. It neither prompts nor asks the server."""
-    return bool(import_wandb().login(prompt=False, verify=False))
 
 
 def _last_row(file: Path) -> dict[str, Any]:

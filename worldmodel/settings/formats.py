@@ -18,10 +18,11 @@ def upgrade(stored: dict[str, Any], source: object) -> dict[str, Any]:
 
 
 def _implied_by_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    implied: dict[str, Any] = {}
-    has_own_images = not str(stored.get("env.name")).startswith(("dmc:", "gridworld:"))
-    if has_own_images and stored.get("env.obs") != "state":
-        implied["env.scale_images"] = False
+    implied: dict[str, Any] = {"env.wrappers": []}
+    if not str(stored.get("env.name")).startswith(("dmc:", "gridworld:")):
+        implied |= {"env.infer_keys": False, "env.action_mask": None}
+        if stored.get("env.obs") != "state":
+            implied["env.scale_images"] = False
     if stored.get("data.episodes") is not None:
         implied |= {"data.layout": "steps", "data.check": False}
     return implied

@@ -3,20 +3,25 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeGuard
 
 from worldmodel.errors import UserError
 from worldmodel.settings.formats import upgrade
-from worldmodel.settings.yaml_text import load_yaml
+from worldmodel.settings.yaml_text import as_typed, load_yaml
 
 Flat = dict[str, Any]
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 MAX_FILE_BYTES = 2**20
-_NAMES_A_MODULE = re.compile(r"(agent|env)\.name|agent\.(.+\.)?((en|de)coder\.type|losses)")
-_SHORTHAND = {"agent": "agent.name", "env": "env.name"}
+_NAMES_A_MODULE = re.compile(
+    r"agent\.name|(eval\.)?env\.(name|wrappers)|agent\.(.+\.)?((en|de)coder\.type|losses)"
+)
+_SHORTHAND = {"agent": "agent.name", "env": "env.name", "eval.env": "eval.env.name"}
+# An environment's own arguments are passed on whole.
+_ARGUMENTS = re.compile(r"(eval\.)?env\.(kwargs\..+|wrappers)")
 # Names that may look like numbers: logdir=007 must not become 7.
 _TEXT_KEYS = {
     "logdir",
@@ -25,6 +30,7 @@ _TEXT_KEYS = {
     "wandb.project",
     "wandb.entity",
     "wandb.group",
+    "wandb.name",
 }
 
 
@@ -47,16 +53,15 @@ def parse(sources: Iterable[Source], named: Iterable[str] = ()) -> Flat:
                 own |= values.keys()
         else:
             direct |= flatten(source) if isinstance(source, Mapping) else _parse_word(str(source))
-    require_named(from_files, {*own, *direct}, "agent", "env")
+    require_named(from_files, {*own, *direct}, "agent", "env", "eval.env")
     return from_files | direct
 
 
 def require_named(settings: Flat, user: Container[str], *groups: str) -> None:
     """A saved run may come from anyone, so what it names is imported only on the user's word."""
     keys = [key for key in imported_keys(settings) if is_under(key, groups) and key not in user]
-    if words := [f"{key.removesuffix('.name')}={settings[key]}".replace(" ", "") for key in keys]:
-        typed = shlex.join(word.replace("'", "") for word in words)
-        raise UserError(f"This run imports its own code. If you trust it, add {typed}")
+    if words := [f"{key.removesuffix('.name')}={as_typed(settings[key])}" for key in keys]:
+        raise UserError(f"This run imports its own code. If you trust it, add {shlex.join(words)}")
 
 
 def imported_keys(settings: Flat) -> list[str]:
@@ -64,7 +69,7 @@ def imported_keys(settings: Flat) -> list[str]:
     return [
         key
         for key, value in settings.items()
-        if _NAMES_A_MODULE.fullmatch(key) and str(value).count(":") > (key == "env.name")
+        if _NAMES_A_MODULE.fullmatch(key) and str(value).count(":") > key.endswith("env.name")
     ]
 
 
@@ -91,13 +96,17 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Flat:
     flat: Flat = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
-        if value is None and key in (*_SHORTHAND, "env.kwargs"):
+        if value is None and key in (*_SHORTHAND, "env.kwargs", "env.keys"):
             continue  # a heading whose lines are all commented out
-        # An environment's own arguments are passed on whole.
-        if isinstance(value, Mapping) and not key.startswith("env.kwargs."):
+        is_argument = bool(_ARGUMENTS.fullmatch(key))
+        if isinstance(value, Mapping) and not is_argument:
             entries = flatten(value, f"{key}.")
+        elif key in ("env", "env.name") and (
+            callable(value) or hasattr(value, "observation_space")
+        ):
+            entries = {"env.name": f"python:{_name_of(value)}", "env.source": value}
         else:
-            entries = {_SHORTHAND.get(key, key): _plain(value, key.startswith("env.kwargs."))}
+            entries = {_SHORTHAND.get(key, key): _plain(value, is_argument)}
         if repeated := entries.keys() & flat.keys():
             raise UserError(f"'{min(repeated)}' is set twice. Keep one.")
         flat |= entries
@@ -113,7 +122,9 @@ def nest(flat: Flat) -> dict[str, Any]:
     for key, value in flat.items():
         if value is None and any(other.startswith(f"{key}.") for other in flat):
             continue  # an empty heading leaves its group as it was
-        *groups, name = key.split(".")
+        # The name of an observation may hold dots, and lie under another that is also set.
+        head = re.match(r"(eval\.)?env\.keys\.", key)
+        *groups, name = key.split(".", head[0].count(".") if head else -1)
         node = nested
         for group in groups:
             node = node.setdefault(group, {})
@@ -135,6 +146,15 @@ def read_settings(path: Path) -> Flat:
 def is_runs_config(path: Path) -> bool:
     weights = path.parent.glob("checkpoints/*/weights.safetensors")
     return path.name == "config.yaml" and path.is_file() and any(weights)
+
+
+def _name_of(source: Any) -> str:
+    """`module:name` for a function that another process can import, and otherwise just a label."""
+    module, name = getattr(source, "__module__", "__main__"), getattr(source, "__qualname__", "")
+    if module != "__main__" and getattr(sys.modules.get(module), name, None) is source:
+        return f"{module}:{name}"
+    owner = source if name else type(getattr(source, "unwrapped", source))
+    return owner.__name__.strip("<>")
 
 
 def _plain(value: Any, keep_tuples: bool) -> Any:

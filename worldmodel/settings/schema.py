@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     Field,
     NonNegativeInt,
     PositiveFloat,
@@ -28,6 +29,10 @@ NO_SIMULATOR = "none"  # as `env`
 MACHINE_KEYS = ("device", "threads", "logdir")
 
 
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value or ()
+
+
 class AgentChoice(Settings):
     """Users write, and files hold, the agent's own settings beside its name."""
 
@@ -45,10 +50,19 @@ class AgentChoice(Settings):
 class EnvSettings(Settings):
     name: str = "dmc:cartpole-swingup"
     """Any [environment](environments.md), or `none`, which is the default with `data.episodes`"""
+    source: Any = Field(default=None, exclude=True)  # an environment or a function, given in Python
+    wrappers: Annotated[tuple[str | dict[str, Any], ...], BeforeValidator(_as_list)] = ()
+    """Gymnasium [wrappers](environments.md#wrappers), innermost first"""
     obs: Literal["state", "pixels", "both"] | None = None
     """What the agent sees: `state`, `pixels` or `both`. Unset: the environment's own observation"""
     hide: Names = ()
     """Parts of a dm_control state to leave out, such as `[velocity]`"""
+    keys: dict[str, Literal["image", "state", "categories", "ignore"]] = Field(default_factory=dict)
+    """What [each observation](environments.md#observations-and-actions) is, by its key"""
+    infer_keys: bool = True
+    """Whether, unless `env.keys` says, text is ignored, boards are categories and depth an image"""
+    action_mask: str | None = "action_mask"
+    """The observation or `info` key of the [action mask](environments.md#action-masks)"""
     state_parts: Names = ()
     """The order in which a state's named parts are joined. Unset: the environment's own"""
     action_repeat: PositiveInt = 1
@@ -74,14 +88,25 @@ class EnvSettings(Settings):
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Arguments for `gymnasium.make`, or for the dm_control task"""
 
-    @field_validator("kwargs")
+    @field_validator("kwargs", "wrappers")
     @classmethod
-    def _can_be_saved(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _can_be_saved(cls, arguments: Any) -> Any:
         try:
-            dump_yaml(kwargs)
+            dump_yaml(arguments)
         except YAMLError:
-            raise ValueError("env.kwargs must be plain values, to be saved") from None
-        return kwargs
+            raise ValueError("arguments must be plain values, to be saved") from None
+        return arguments
+
+    @field_validator("wrappers")
+    @classmethod
+    def _each_names_one_class(cls, wrappers: Any) -> Any:
+        for wrapper in wrappers:
+            entries = {wrapper: None} if isinstance(wrapper, str) else wrapper
+            if [
+                ":" in name and isinstance(given, dict | None) for name, given in entries.items()
+            ] != [True]:
+                raise ValueError("write each as module:Class, or as {module:Class: {arguments}}")
+        return wrappers
 
 
 class EvalSettings(Settings):
@@ -89,6 +114,8 @@ class EvalSettings(Settings):
     """Simulator steps between evaluations"""
     episodes: PositiveInt = 10
     """Episodes in an evaluation"""
+    env: dict[str, Any] = Field(default_factory=dict)
+    """Any `env.*` settings that [differ in evaluation](environments.md#changed-conditions)"""
 
 
 class CheckpointSettings(Settings):
@@ -102,7 +129,7 @@ class CheckpointSettings(Settings):
 
 class InitSettings(Settings):
     checkpoint: str | None = None
-    """A run or checkpoint to [start from](fine-tuning.md)"""
+    """A run, a checkpoint or a W&B artifact to [start from](fine-tuning.md)"""
     load: Annotated[Names, Field(min_length=1)] | None = None
     """Components or patterns to load. Unset: all that both agents have"""
     freeze: Names = ()
@@ -116,11 +143,11 @@ class InitSettings(Settings):
 
 class DataSettings(Settings):
     episodes: str | None = None
-    """A folder of episode files to learn from"""
+    """[Data to learn from](data.md): a folder, an `.npz` or `.hdf5` file, or `minari:ID`"""
     collect: bool = True
     """Whether to collect steps from the simulator, beside those in `data.episodes`"""
-    layout: Literal["auto", "steps"] = "auto"
-    """How [rows are aligned](formats.md#reading-episode-files) in the files"""
+    layout: Literal["auto", "steps", "transitions"] = "auto"
+    """What the files have [a row](data.md#files) for: `steps` or `transitions`"""
     check: bool = True
     """Whether to refuse files from a run of another task, or with unknown end-of-episode flags"""
 
@@ -137,6 +164,12 @@ class WandbSettings(Settings):
     """The W&B user or team that owns the project"""
     group: str | None = None
     """The group under which W&B shows the run"""
+    name: str | None = None
+    """The run's name in W&B. Unset: that of its folder"""
+    tags: Names = ()
+    """The run's tags in W&B"""
+    artifacts: bool = False
+    """Whether the best and the final weights are uploaded as an artifact"""
     mode: Literal["online", "offline", "disabled"] | None = None
     """`online`, `offline` or `disabled`. Unset: as W&B is configured"""
 
@@ -183,7 +216,9 @@ class Config(Settings):
     def stored(self) -> dict[str, Any]:
         """As files and W&B hold it: plain values, with no secrets."""
         values = self.model_dump(mode="json")
-        values["env"]["kwargs"] = self.env.kwargs  # JSON has no infinity, and only text keys
+        # Exactly as given: JSON has no infinity, no tuples and only text keys.
+        values["env"] |= {"kwargs": self.env.kwargs, "wrappers": list(self.env.wrappers)}
+        values["eval"]["env"] = self.eval.env
         return redact(values)
 
     @model_validator(mode="after")
@@ -192,7 +227,24 @@ class Config(Settings):
             raise ValueError("init.load and init.freeze need init.checkpoint=RUN_OR_CHECKPOINT")
         if self.data.episodes is None and not self.collects:
             raise ValueError("With no steps collected, a run needs data.episodes=FOLDER")
+        if "source" in self.eval.env:
+            raise ValueError("eval.env takes settings, and not an environment")
+        self.eval_env  # noqa: B018  # which checks it
         return self
+
+    @property
+    def eval_env(self) -> EnvSettings:
+        if not (changes := self.eval.env):
+            return self.env
+        merged = {
+            key: getattr(self.env, key) | changes[key]
+            for key in ("kwargs", "keys")
+            if isinstance(changes.get(key), dict)
+        }
+        source = None if "name" in changes else self.env.source
+        return validate(
+            EnvSettings, vars(self.env) | {"source": source} | changes | merged, "eval.env."
+        )
 
     @property
     def collects(self) -> bool:

@@ -55,6 +55,20 @@ def dump_yaml(values: Any) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False)
 
 
+def as_typed(value: Any) -> str:
+    """As it would be written on the command line."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key}: {as_typed(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(as_typed, value))}]"
+    is_plain = isinstance(value, str) and re.fullmatch(r"[^\W\d][\w./:-]*", value)
+    return (
+        value
+        if is_plain
+        else yaml.dump([value], Dumper=_Dumper, default_flow_style=True, width=10**6).strip()[1:-1]
+    )
+
+
 def _check_events(text: str) -> None:
     """Before nodes are built, which recurses."""
     depth = 0

@@ -63,6 +63,10 @@ def _cgroup_values(root: Path, controller: str, version_1_files: list[str]) -> I
                 yield [word for name in names for word in (folder / name).read_text().split()]
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "worldmodel"
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from handing large tensors back to the kernel, to fault them in again."""
     if platform.libc_ver()[0] == "glibc":

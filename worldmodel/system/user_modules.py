@@ -56,6 +56,16 @@ def import_class(path: str, setting: str) -> Any:
         raise UserError(f"Cannot load {setting}={path}: {error}.") from error
 
 
+def import_optional(module: str, purpose: str, packages: str | None = None) -> ModuleType:
+    """For a package that a plain install leaves out."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f"{purpose} needs a package ({error}). Run: pip install {packages or module}"
+        ) from None
+
+
 def named_modules() -> set[str]:
     return _FINDER.named
 

@@ -90,6 +90,10 @@ class Agent(ABC):
     def update(self) -> Metrics | None:
         """Do one update if one is due, and return its metrics. Called until it returns None."""
 
+    def greedy(self, step: dict[str, Tensor], state: Any) -> tuple[Tensor, Any]:
+        """For export: `act` without exploration, in tensors alone."""
+        raise UserError(f"{type(self).__name__} has no policy network to export.")
+
     def start(self) -> None:  # noqa: B027
         """Called before a new run's first step, once `init.*` has been applied."""
 

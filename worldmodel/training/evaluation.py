@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from worldmodel.data.steps import Steps, stack
+from worldmodel.data.steps import Steps, first_allowed, stack
 from worldmodel.envs.batch import EVALUATION_STREAM
 from worldmodel.envs.copies import Copies
-from worldmodel.envs.env import Env, Score, Seeds
-from worldmodel.envs.simulator import VIDEO_SIZE, Simulator
+from worldmodel.envs.env import Env, Seeds
+from worldmodel.envs.score import Score
+from worldmodel.envs.simulator import VIDEO_SIZE, Simulator, render
 from worldmodel.errors import RunError, UserError
 from worldmodel.runs.media import write_video
 from worldmodel.settings.schema import EnvSettings
@@ -34,7 +35,31 @@ _MIN_SECONDS_PER_FRAME = 0.04
 class Evaluation:
     returns: list[float]
     lengths: list[int]
-    success_rate: float | None = None
+    success_rate: float | None = None  # at an episode's last step
+    any_success_rate: float | None = None  # at any of its steps
+    info: dict[str, float] = field(default_factory=dict)  # means, as `Score.info` names them
+
+    @staticmethod
+    def of(scores: list[Score]) -> "Evaluation":
+        is_reported = any(score.success is not None for score in scores)
+        infos = [score.info for score in scores]
+        return Evaluation(
+            [score.total_reward for score in scores],
+            [score.length for score in scores],
+            fmean(bool(score.success) for score in scores) if is_reported else None,
+            fmean(score.any_success for score in scores) if is_reported else None,
+            # An episode that never reports a number adds nothing to its sum.
+            {
+                key: fmean(info.get(key, 0) for info in infos)
+                for key in dict.fromkeys(chain(*infos))
+            },
+        )
+
+    @property
+    def extras(self) -> dict[str, float]:
+        """What only some tasks report."""
+        rates = {"success_rate": self.success_rate, "any_success_rate": self.any_success_rate}
+        return {key: rate for key, rate in rates.items() if rate is not None} | self.info
 
     @property
     def mean_return(self) -> float:
@@ -42,10 +67,12 @@ class Evaluation:
 
     def as_dict(self) -> dict[str, Any]:
         result = {"mean_return": self.mean_return, "returns": self.returns, "lengths": self.lengths}
-        return result | ({} if self.success_rate is None else {"success_rate": self.success_rate})
+        return result | self.extras
 
     def __str__(self) -> str:
         success = "" if self.success_rate is None else f", success {self.success_rate:.1%}"
+        if self.any_success_rate != self.success_rate:
+            success += f" at the end and {self.any_success_rate:.1%} at any step"
         spread = f"{np.std(self.returns):.1f}"
         return (
             f"return {self.mean_return:.1f} +/- {spread} over {len(self.returns)} episodes{success}"
@@ -68,7 +95,7 @@ class Recording:
         if len(self.steps) < OPENING_STEPS:
             self.steps.append(step)
         if self.films and self._seen % self._stride == 0:
-            self.frames.append(self.env.simulator.render(VIDEO_SIZE))
+            self.frames.append(render(self.env.simulator, VIDEO_SIZE))
             if len(self.frames) > _MAX_VIDEO_FRAMES:
                 self.frames, self._stride = self.frames[::2], 2 * self._stride
         self._seen += 1
@@ -107,10 +134,11 @@ class Evaluator:
         """A task that can never step, or shows nothing, is a mistake and not a run that failed."""
         env = self._envs[0]
         try:
-            while (step := env.step(self.spaces.blank_action())[0])["is_first"]:
+            step = env.step(self.spaces.blank_action())[0]
+            while (step := env.step(first_allowed(step, self.spaces))[0])["is_first"]:
                 pass
             needs_images = "state" not in step or env.settings.obs == "both"
-            if needs_images and self._stays_blank(step["image"]):
+            if needs_images and self._stays_blank(step):
                 raise UserError(
                     f"{env.settings.name} gave only blank frames in {_BLANK_DECISIONS} random "
                     "decisions. Check its rendering (and SDL_VIDEODRIVER, for pygame)."
@@ -119,47 +147,45 @@ class Evaluator:
             raise UserError(str(error)) from error
 
     def check_can_film(self) -> None:
-        self.simulator.render(VIDEO_SIZE)
+        render(self.simulator, VIDEO_SIZE)
 
     def run(
-        self, agent: Agent, film: bool = False, between_steps: Callable[[], None] = lambda: None
+        self,
+        agent: Agent,
+        film: bool = False,
+        between_steps: Callable[[], None] = lambda: None,
+        played: list[Steps] | None = None,
     ) -> tuple[Evaluation, Recording]:
+        """The episodes that are scored are added to `played`, whole and in order."""
         recording = Recording(self._envs[0], film)
+        steps: dict[int, list[Steps]] = {}
 
         def watch(episode: int, step: Steps) -> None:
             between_steps()
             if episode == 0:
                 recording.add(step)
+            if played is not None:
+                if step["is_first"]:  # which may replace an episode that failed
+                    steps[episode] = []
+                steps[episode].append(step)
 
         scores = self._play(agent, watch)
-        successes = [score.success for score in scores]
-        reported = any(success is not None for success in successes)
-        return Evaluation(
-            [score.total_reward for score in scores],
-            [score.length for score in scores],
-            fmean(map(bool, successes)) if reported else None,
-        ), recording
-
-    def episodes(self, agent: Agent) -> list[Steps]:
-        """The episodes that `run` scores, whole."""
-        played: dict[int, list[Steps]] = {}
-
-        def watch(episode: int, step: Steps) -> None:
-            if step["is_first"]:  # which may replace an episode that failed
-                played[episode] = []
-            played[episode].append(step)
-
-        self._play(agent, watch)
-        return [stack(played.pop(episode)) for episode in range(self._episodes)]
+        if played is not None:
+            played += [stack(steps.pop(episode)) for episode in range(self._episodes)]
+        return Evaluation.of(scores), recording
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _stays_blank(self, image: np.ndarray) -> bool:
-        actions = self.spaces.random_actions(_BLANK_DECISIONS, np.random.default_rng(0))
-        frames = chain([image], (self._envs[0].step(action)[0]["image"] for action in actions))
-        return all((frame == image[0, 0]).all() for frame in frames)
+    def _stays_blank(self, step: Steps) -> bool:
+        colour, rng = step["image"][0, 0], np.random.default_rng(0)
+        for _ in range(_BLANK_DECISIONS):
+            if (step["image"] != colour).any():
+                return False
+            (action,) = self.spaces.random_actions(1, rng, stack([step]).get("action_mask"))
+            step = self._envs[0].step(action)[0]
+        return True
 
     def _play(self, agent: Agent, watch: Callable[[int, Steps], None]) -> list[Score]:
         backend = agent.context.backend

@@ -37,7 +37,7 @@ class Loop:
     def __init__(self, agent: Agent, envs: EnvBatch | None, stop: Stop) -> None:
         self.agent, self.envs, self._stop = agent, envs, stop
         self.env_step = 0
-        self.steps, self.updates = SharedCounter([0]), SharedCounter([0])
+        self.steps, self.decisions, self.updates = (SharedCounter([0]) for _ in range(3))
         self.metrics: dict[str, float] = {}  # of the latest update
         self.seconds = dict.fromkeys(PHASES, 0.0)
         self.can_be_saved = True  # not while the agent is changing
@@ -80,6 +80,7 @@ class Loop:
             if latest is not None:
                 self._read_metrics(latest)
         self._count(sum(report.env_steps for report in reports) if self.envs else 1)
+        self.decisions.add(sum(report.env_steps > 0 for report in reports))
         if self.envs:
             self.agent.observe(self._step)
         self.seconds["updating"] += self._lap()
@@ -95,6 +96,7 @@ class Loop:
             random["cuda"] = torch.cuda.get_rng_state(device)
         return {
             "env_step": self.env_step,
+            "decisions": self.decisions.add(0),
             "updates": self.updates.add(0),
             "metrics": self.metrics,
             "seconds": self.seconds,
@@ -119,6 +121,9 @@ class Loop:
         agent.load_state_dict(own)
         self._count(state["env_step"])
         self.updates.add(state["updates"])
+        # Format 1 did not count decisions.
+        estimate = self.env_step // self.envs.action_repeat if self.envs else 0
+        self.decisions.add(state.get("decisions", estimate))
         self.metrics, self.seconds = state["metrics"], state["seconds"]
         self._step, self._actions = state["step"], state["actions"]
         if self.envs and (lost := self.envs.return_to(state["envs"], self._step)).any():

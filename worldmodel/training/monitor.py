@@ -90,6 +90,9 @@ class Monitor:
             title = f"{config.agent.name} on {config.env.name}"
             path = run.media / "learning_curve.png"
             self.files["curve"] = media.write_learning_curve(path, read_metrics(run.metrics), title)
+        if config.wandb.artifacts:
+            kept = {"best": self.files.get("best"), "final": self.saver.newest}
+            self._wandb.log_weights({alias: path for alias, path in kept.items() if path})
         return evaluation
 
     def save(self) -> None:
@@ -124,8 +127,7 @@ class Monitor:
     def _log_evaluation(self, result: Evaluation) -> None:
         row = {"eval/return": result.mean_return}
         row["eval/length"] = sum(result.lengths) / len(result.lengths)
-        if result.success_rate is not None:
-            row["eval/success_rate"] = result.success_rate
+        row |= {f"eval/{key}": value for key, value in result.extras.items()}
         is_best = result.mean_return >= max(self._log.evaluations.values(), default=-math.inf)
         self._write(row)
         if is_best:
@@ -146,15 +148,20 @@ class Monitor:
             say(f"An episode is discarded at step {self._loop.env_step:,}: {report.failure}")
             self._write({"train/failed_episode": 1})
         if score := report.score:
-            row = {"train/return": score.total_reward, "train/length": score.length}
-            self._write(
-                row if score.success is None else row | {"train/success": int(score.success)}
-            )
+            row = {"return": score.total_reward, "length": score.length}
+            if score.success is not None:
+                row |= {"success": int(score.success), "any_success": int(score.any_success)}
+            self._write({f"train/{key}": value for key, value in (row | score.info).items()})
             self.progress.latest_return = score.total_reward
 
     def _write(self, values: Mapping[str, float]) -> None:
         time = round(perf_counter() - self._start, 3)
-        row = {"env_step": self._loop.env_step, "time": time, **values}
+        row = {
+            "env_step": self._loop.env_step,
+            "decisions": self._loop.decisions.add(0),
+            "time": time,
+            **values,
+        }
         self._log.append(row)
         self._wandb.log(row, self._log.rows)
 

@@ -56,13 +56,13 @@ class ReplayAgent(Agent):
             and self.env_step < self._schedule.random_steps
         )
 
-    def random_actions(self, count: int) -> np.ndarray:
-        return self.context.spaces.random_actions(count, self._rng)
+    def random_actions(self, count: int, mask: np.ndarray | None = None) -> np.ndarray:
+        return self.context.spaces.random_actions(count, self._rng, mask)
 
-    def unless_prefilling(self, action: Tensor, explore: bool) -> np.ndarray:
+    def unless_prefilling(self, action: Tensor, step: Steps, explore: bool) -> np.ndarray:
         """The policy's actions or, until replay has enough to learn from, random ones."""
         if explore and self.is_prefilling:
-            return self.random_actions(len(action))
+            return self.random_actions(len(action), step.get("action_mask"))
         return action.cpu().numpy()
 
     def start(self) -> None:

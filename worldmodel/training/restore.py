@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 import torch
 
 from worldmodel.data.steps import Spaces
 from worldmodel.errors import UserError, unknown
+from worldmodel.runs.artifacts import local_path
 from worldmodel.runs.checkpoints import Checkpoint, load_checkpoint
 from worldmodel.settings.parsing import Flat, flatten, imported_keys, is_under, require_named
 from worldmodel.settings.schema import NO_SIMULATOR, Config, InitSettings
@@ -24,7 +24,7 @@ class Restore:
     def __init__(self, init: InitSettings) -> None:
         assert init.checkpoint is not None
         self._init, self.source = init, init.checkpoint
-        self._checkpoint = load_checkpoint(Path(init.checkpoint).expanduser())
+        self._checkpoint = load_checkpoint(local_path(init.checkpoint))
         self._patterns = list(init.load or ["*"])
         chosen = _select("init.load", self._patterns, self._checkpoint.weights)
         self._components = {_component(name) for name in chosen}
@@ -41,7 +41,14 @@ class Restore:
         settings = self._checkpoint.observation_settings()
         # The same body, as in walker-stand and walker-walk: its dynamics were learned at this rate.
         if saved["env.name"].rsplit("-", 1)[0] == str(user.get("env.name")).rsplit("-", 1)[0]:
-            settings |= {key: saved[key] for key in ("env.action_repeat", "env.hide")}
+            kept = (
+                "env.action_repeat",
+                "env.hide",
+                "env.keys",
+                "env.infer_keys",
+                "env.action_mask",
+            )
+            settings |= {key: value for key, value in saved.items() if is_under(key, kept)}
         return settings
 
     def architecture(self, config: Config, user: Flat) -> Flat:

@@ -21,7 +21,9 @@ from worldmodel.training.architecture import needed_settings
 
 Changes = dict[str, tuple[Any, Any]]  # the old and the new value
 
-_FIXED = ("agent.name", "env", "seed", "preset", "init", "data.collect")
+_FIXED = ("agent.name", "env", "seed", "preset", "init", "data.collect", "eval.env")
+# A key that is new in one of these was set by the user, and not added by a later version.
+_OPEN_GROUPS = ("env.kwargs", "env.keys", "eval.env")
 # These have no bearing on what a run has learned.
 _INCIDENTAL = [*MACHINE_KEYS, "env.workers", "compile", "cuda_graphs", "checkpoint", "log", "wandb"]
 _INCIDENTAL += ["env.independent", "eval.every", "eval.episodes"]
@@ -30,7 +32,7 @@ _INCIDENTAL += ["env.independent", "eval.every", "eval.episodes"]
 def resumed_settings(run: RunFolder, checkpoint: Checkpoint, user: Flat) -> Flat:
     """The user's settings over the run's own, so that new defaults leave an old run as it was."""
     saved = read_settings(run.config) if exists(run.config) else checkpoint.settings
-    require_named(saved, user, "agent", "env")
+    require_named(saved, user, "agent", "env", "eval.env")
     settings = saved | user
     # At once: another agent would only complain of this one's settings.
     names = {key: settings[key] for key in ("agent.name", "env.name")}
@@ -42,7 +44,7 @@ def check_changes(run: RunFolder, checkpoint: Checkpoint, config: Config) -> Cha
     """What differs from the checkpoint's settings. Refuses a change that cannot take effect."""
     old, new = checkpoint.settings, flatten(config.stored())
     # A setting that the checkpoint's version did not have is no change, but an argument is.
-    keys = [key for key in old | new if key in old or is_under(key, ["env.kwargs"])]
+    keys = [key for key in old | new if key in old or is_under(key, _OPEN_GROUPS)]
     keys = [key for key in keys if not is_under(key, ["origin", "logdir", "format"])]
     changes = _differences(checkpoint, {key: new.get(key) for key in keys})
     if config.origin.data and old.get("origin.data") not in (None, config.origin.data):

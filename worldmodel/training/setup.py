@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from worldmodel.backend import make_backend
-from worldmodel.data.dataset import Dataset
+from worldmodel.data.dataset import Dataset, Task
 from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.data.recordings import recording_settings
 from worldmodel.data.steps import Spaces
@@ -168,9 +168,20 @@ def _open_simulators(
         envs = cleanup.enter_context(closing(EnvBatch(config.env, config.seed)))
         if several:  # the user vouches for them, where a probe cannot
             copies = Copies.INDEPENDENT
-    borrowed = envs.simulator if envs and copies is not Copies.INDEPENDENT else None
-    evaluator = Evaluator(config.env, config.eval.episodes, config.seed, copies, borrowed)
-    return envs, cleanup.enter_context(closing(evaluator))
+    if config.eval.env and envs and copies is Copies.SHARED:
+        raise UserError(
+            f"eval.env needs a second instance of {config.env.name}, which cannot run. Use "
+            "`worldmodel eval` afterwards."
+        )
+    if config.eval.env:
+        copies = probe_copies(config.eval_env)
+    borrows = envs and copies is not Copies.INDEPENDENT and not config.eval.env
+    borrowed = envs.simulator if envs and borrows else None
+    evaluator = Evaluator(config.eval_env, config.eval.episodes, config.seed, copies, borrowed)
+    cleanup.enter_context(closing(evaluator))
+    if envs and envs.spaces != evaluator.spaces:
+        raise UserError(f"The task has {envs.spaces}, but with eval.env it has {evaluator.spaces}.")
+    return envs, evaluator
 
 
 def _open_dataset(config: Config, run: RunFolder, evaluator: Evaluator | None) -> Dataset | None:
@@ -187,6 +198,9 @@ def _open_dataset(config: Config, run: RunFolder, evaluator: Evaluator | None) -
             f"data.episodes={folder} would take in this run's own episodes. "
             "Choose a logdir outside it."
         )
+    from worldmodel.envs.datasets import open_dataset  # which loads Gymnasium
+
     if evaluator is None:
-        return Dataset(config.data, config.env)
-    return Dataset(config.data, config.env, evaluator.spaces, evaluator.state_parts)
+        return open_dataset(config, None)
+    actions = evaluator.simulator.adapters()[1]
+    return open_dataset(config, Task(evaluator.spaces, evaluator.state_parts, actions.from_native))

@@ -85,10 +85,11 @@ def _share(loop: Loop, memory: SharedMemory, worker: int) -> list[int]:
     agent = loop.agent
     for name, optimiser in agent.optimisers.items():
         agent.optimisers[name] = SharedOptimiser(optimiser, agent, memory)
-    steps, updates = (SharedCounter(memory.integers(agent.workers), worker) for _ in range(2))
-    steps.add(loop.steps.add(0))
-    updates.add(loop.updates.add(0))
-    loop.steps, loop.updates = steps, updates
+    own = (loop.steps, loop.decisions, loop.updates)
+    shared = [SharedCounter(memory.integers(agent.workers), worker) for _ in own]
+    for counter, so_far in zip(shared, own, strict=True):
+        counter.add(so_far.add(0))
+    loop.steps, loop.decisions, loop.updates = shared
     return memory.integers(1)
 
 

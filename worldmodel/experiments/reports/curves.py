@@ -7,16 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from worldmodel.errors import UserError
+from worldmodel.errors import UserError, unknown
 from worldmodel.experiments.sweeps.grid import MAX_RUNS
 from worldmodel.runs.folder import RunFolder
-from worldmodel.runs.metrics import read_evaluations
+from worldmodel.runs.metrics import latest_step, read_metrics, rows_with
 from worldmodel.settings.formats import FORMAT_1_VERSION
 from worldmodel.settings.parsing import Flat, read_settings
 from worldmodel.settings.secrets import redact
 
 # An evaluation comes at the first chance after its step, so a little late.
 _LATENESS = 1.02
+RETURN = "eval/return"
+# A metric of training is noisy, so it is averaged over this many equal stretches of a run.
+_STRETCHES = 25
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Curve:
     goal: int
     steps: np.ndarray
     seconds: np.ndarray
-    returns: np.ndarray
+    returns: np.ndarray  # or the values of another `metric`
+    metric: str = RETURN
 
     @property
     def score(self) -> float | None:
@@ -41,7 +45,9 @@ class Curve:
         return np.where(inside, np.interp(steps, self.steps, values), np.nan)
 
 
-def read_curves(paths: Iterable[Path], steps: int | None, notes: list[str]) -> list[Curve]:
+def read_curves(
+    paths: Iterable[Path], steps: int | None, metric: str, notes: list[str]
+) -> list[Curve]:
     """With `steps`, curves end there. Each run that is left out gets a note."""
     folders: dict[Path, Path] = {}
     for folder in (folder for path in paths for folder in _run_folders(path.expanduser())):
@@ -53,7 +59,7 @@ def read_curves(paths: Iterable[Path], steps: int | None, notes: list[str]) -> l
     for resolved, folder in folders.items():
         name = str(resolved.relative_to(parent))
         try:
-            curves.append(_read(name, RunFolder(folder), steps))
+            curves.append(_read(name, RunFolder(folder), steps, metric))
         except (UserError, OSError) as error:
             notes.append(f"{name} is left out: {error}")
         except (KeyError, TypeError, ValueError) as error:
@@ -61,16 +67,16 @@ def read_curves(paths: Iterable[Path], steps: int | None, notes: list[str]) -> l
     return curves
 
 
-def _read(name: str, run: RunFolder, cut: int | None) -> Curve:
+def _read(name: str, run: RunFolder, cut: int | None, metric: str) -> Curve:
     settings = redact(read_settings(run.config))
     for key in ("agent.name", "env.name", "seed", "steps"):
         if key not in settings:
             raise UserError(f"its config.yaml has no {key}.")
-    rows = [
-        (row["env_step"], row["time"], row["eval/return"]) for row in read_evaluations(run.metrics)
-    ]
+    rows = [(row["env_step"], row["time"], row[metric]) for row in rows_with(run.metrics, metric)]
     table = np.array(rows, float).reshape(-1, 3)
-    if cut is not None:
+    if not metric.startswith("eval/"):
+        table = _averaged(table, cut or int(settings["steps"]), latest_step(run.metrics))
+    elif cut is not None:
         reached = np.searchsorted(table[:, 0], cut)
         if reached < len(table) and table[reached, 0] > cut * _LATENESS:
             raise UserError(f"it was not evaluated at step {cut:,}.")
@@ -78,14 +84,38 @@ def _read(name: str, run: RunFolder, cut: int | None) -> Curve:
     if not np.isfinite(table).all():
         raise UserError("an evaluation of it is not a number.")
     if not len(table):
-        raise UserError("it has no evaluation yet.")
+        if metric == RETURN:
+            raise UserError("it has no evaluation yet.")
+        raise unknown("metric", metric, {key for row in read_metrics(run.metrics) for key in row})
     settings.setdefault("origin.versions", [FORMAT_1_VERSION])
     changes = (
         settings.pop("origin.changes")
         if "origin.changes" in settings
         else run.changes_in_format_1()
     )
-    return Curve(name, settings | _in_turn(changes), cut or int(settings["steps"]), *table.T)
+    return Curve(
+        name,
+        settings | _in_turn(changes),
+        cut or int(settings["steps"]),
+        table[:, 0],
+        table[:, 1],
+        table[:, 2],
+        metric,
+    )
+
+
+def _averaged(table: np.ndarray, goal: int, reached: int) -> np.ndarray:
+    """Rows of step, seconds and value, as one for each stretch up to the goal that has any."""
+    table = table[table[:, 0] <= goal * _LATENESS]
+    stretch = np.ceil(table[:, 0] * _STRETCHES / goal).clip(1, _STRETCHES)
+    rows = [
+        [min(index * goal / _STRETCHES, reached), own[-1, 1], own[:, 2].mean()]
+        for index in np.unique(stretch)
+        for own in [table[stretch == index]]
+    ]
+    if rows and reached >= goal:  # its last episode may have ended some time before
+        rows[-1][0] = goal
+    return np.array(rows, float).reshape(-1, 3)
 
 
 def _in_turn(changes: Iterable[Sequence[str]]) -> Flat:

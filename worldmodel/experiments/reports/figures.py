@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from worldmodel.experiments.reports.curves import RETURN
 from worldmodel.experiments.reports.grouping import Group, split
 from worldmodel.experiments.reports.published import Point, published
 from worldmodel.experiments.reports.statistics import Aggregate, mean_with_interval
@@ -23,6 +24,10 @@ _MAX_POINTS = 100
 _ALWAYS_DRAWN = {"DreamerV3": "s", "TD-MPC2": "^"}  # with their markers
 _PANEL = (3.4, 2.6)  # inches
 Colours = dict[str, Any]
+
+
+def metric_label(group: Group) -> str:
+    return "return" if (metric := group.curves[0].metric) == RETURN else metric
 
 
 def colours_of(groups: Sequence[Group]) -> Colours:
@@ -52,7 +57,7 @@ def learning_curves(
             references |= _draw_published(axes, published(own[0], end))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set_xlabel("environment steps" if axis == "steps" else "seconds")
-        axes.set_ylabel("return" if (index - 1) % columns == 0 else "")
+        axes.set_ylabel(metric_label(own[0]) if (index - 1) % columns == 0 else "")
         axes.set_xlim(left=0)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))

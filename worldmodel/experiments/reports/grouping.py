@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from worldmodel.errors import UserError, unknown
-from worldmodel.experiments.reports.curves import Curve
+from worldmodel.experiments.reports.curves import RETURN, Curve
 from worldmodel.settings.layers import apply_layers
 from worldmodel.settings.parsing import Flat, is_under
 from worldmodel.settings.schema import EnvSettings
 
 # These change what is observed or scored, so returns under two values are not comparable.
-_RULES = ("env.time_limit", "env.kwargs")
-_TASK = (*_RULES, "env.obs", "env.hide", "env.camera")
+_RULES = ("env.time_limit", "env.kwargs", "env.wrappers", "eval.env")
+_TASK = (*_RULES, "env.obs", "env.hide", "env.keys", "env.camera")
 # These change how long a run takes, and its rounding, but not what it learns.
 _SPEED = (
     "device",
@@ -30,6 +30,7 @@ _SPEED = (
 )
 _INCIDENTAL = ["format", "seed", "logdir", "preset", "eval", "checkpoint", "log", "wandb"]
 _INCIDENTAL += ["origin.versions", "env.state_parts", "env.scale_images", "data.check"]
+_INCIDENTAL += ["env.infer_keys"]
 # What a path held when a run read it. One path may have held several things in turn.
 _CONTENTS = {"init.checkpoint": "origin.init", "data.episodes": "origin.data"}
 _ENV_DEFAULTS = EnvSettings().model_dump(mode="json")
@@ -64,7 +65,8 @@ class Group:
     @property
     def scores_up_to_1000(self) -> bool:
         rules = (key for key in _task_changes(self.settings) if is_under(key, _RULES))
-        return self.settings["env.name"].startswith("dmc:") and not any(rules)
+        is_suite = self.settings["env.name"].startswith("dmc:")
+        return is_suite and self.curves[0].metric == RETURN and not any(rules)
 
     @property
     def suite_task(self) -> str | None:
@@ -74,7 +76,7 @@ class Group:
         changes.pop("env.obs", None)
         if name.startswith("quadruped") and changes.get("env.camera") == 2:  # the usual one
             del changes["env.camera"]
-        return name if family == "dmc" and not changes else None
+        return name if family == "dmc" and self.curves[0].metric == RETURN and not changes else None
 
 
 def group_runs(curves: list[Curve], ignore: Sequence[str], notes: list[str]) -> list[Group]:
@@ -169,7 +171,7 @@ def _task_changes(settings: Flat) -> Flat:
     changes = {
         key: value
         for key, value in sorted(settings.items())
-        if key.startswith("env.") and is_under(key, _TASK) and value != defaults.get(key, ...)
+        if is_under(key, _TASK) and value != defaults.get(key, ...)
     }
     if settings["env.name"].startswith("dmc:") and changes.get("env.obs") == "state":
         del changes["env.obs"]  # which is what unset means there

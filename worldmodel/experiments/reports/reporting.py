@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 
 import matplotlib
@@ -10,15 +11,20 @@ import matplotlib
 from worldmodel.errors import UserError
 from worldmodel.experiments.outputs import Cell, Table, output_folder
 from worldmodel.experiments.reports import figures
-from worldmodel.experiments.reports.curves import read_curves
+from worldmodel.experiments.reports.curves import RETURN, read_curves
 from worldmodel.experiments.reports.grouping import Group, group_runs, split
 from worldmodel.experiments.reports.page import Section, write_page
 from worldmodel.experiments.reports.published import published
-from worldmodel.experiments.reports.statistics import Aggregate, aggregate, mean_with_interval
+from worldmodel.experiments.reports.statistics import (
+    Aggregate,
+    aggregate,
+    mean_with_interval,
+    probability_of_improvement,
+)
 
 _DPI = 150
 _BANDS = (
-    "Mean evaluation return, with a 95% bootstrap interval over seeds. "
+    "The mean, with a 95% bootstrap interval over seeds. "
     "Past the shortest unfinished run, each seed is dotted."
 )
 _AGGREGATE = (
@@ -27,6 +33,11 @@ _AGGREGATE = (
     "on any other task, 0 and 1 are its lowest and highest evaluation in this report. Intervals "
     "from under five seeds are too narrow."
 )
+_IMPROVEMENT = (
+    "The chance that a run of the method ends higher than a run of the other, on one of the tasks "
+    "that both have finished, with a 95% stratified bootstrap interval."
+)
+_MAX_COMPARED_METHODS = 30
 
 
 @dataclass(frozen=True)
@@ -38,7 +49,11 @@ class Report:
     notes: list[str]
 
     def __str__(self) -> str:
-        shown = [str(self.tables[name]) for name in ("scores", "iqm") if self.tables[name].rows]
+        shown = [
+            str(self.tables[name])
+            for name in ("scores", "iqm", "improvement")
+            if self.tables[name].rows
+        ]
         return "\n\n".join([*shown, f"The report is {self.page}"])
 
 
@@ -47,6 +62,7 @@ def report(
     out: str | os.PathLike[str],
     steps: float | None = None,
     ignore: Sequence[str] = (),
+    metric: str = RETURN,
 ) -> Report:
     """Compare all runs under these folders, at `steps` or else each at its end."""
     if not paths:
@@ -54,7 +70,7 @@ def report(
     if steps is not None and not 1 <= steps < 2**63:
         raise UserError(f"--steps must be a number of environment steps, not {steps}.")
     notes: list[str] = []
-    curves = read_curves(map(Path, paths), None if steps is None else int(steps), notes)
+    curves = read_curves(map(Path, paths), None if steps is None else int(steps), metric, notes)
     if not curves:
         raise UserError("\n  ".join(["There is nothing to report.", *notes[:10]]))
     groups = group_runs(curves, [ignore] if isinstance(ignore, str) else ignore, notes)
@@ -62,6 +78,7 @@ def report(
     tables = {
         "scores": _scores(groups),
         "iqm": _aggregates(aggregates),
+        "improvement": _improvements(groups, notes),
         "published": _published(groups),
         "runs": _runs(groups),
     }
@@ -71,14 +88,16 @@ def report(
             table.write_latex(folder / f"{name}.tex")
         _curves(groups).write_csv(folder / "curves.csv")
         drawn = _draw(folder, groups, aggregates)
+        label = "Return" if metric == RETURN else metric
         sections = [
-            Section("Return against steps", _BANDS, drawn["steps"]),
+            Section(f"{label} against steps", _BANDS, drawn["steps"]),
             Section(
-                "Return against time",
+                f"{label} against time",
                 "With compiling and evaluation, on each run's machine.",
                 drawn["time"],
             ),
             Section("Interquartile mean", _AGGREGATE, drawn.get("iqm"), tables["iqm"]),
+            Section("Probability of improvement", _IMPROVEMENT, table=tables["improvement"]),
             Section("Final scores", "Finished runs, with 95% intervals.", table=tables["scores"]),
             Section(
                 "Published curves",
@@ -116,7 +135,9 @@ def _scores(groups: list[Group]) -> Table:
         for group in groups
         if len(group.scores)
     ]
-    return Table(["task", "method", "steps", "seeds", "return", "low", "high"], rows)
+    return Table(
+        ["task", "method", "steps", "seeds", figures.metric_label(groups[0]), "low", "high"], rows
+    )
 
 
 def _aggregates(aggregates: list[Aggregate]) -> Table:
@@ -126,6 +147,23 @@ def _aggregates(aggregates: list[Aggregate]) -> Table:
         for row in aggregates
     ]
     return Table(columns, rows)
+
+
+def _improvements(groups: list[Group], notes: list[str]) -> Table:
+    finished = split((group for group in groups if len(group.scores)), lambda group: group.method)
+    scores = {
+        method: {group.task: group.scores for group in own} for method, own in finished.items()
+    }
+    if len(scores) > _MAX_COMPARED_METHODS:
+        notes.append(f"With over {_MAX_COMPARED_METHODS} methods, no pairs are compared.")
+        scores = {}
+    rows = []
+    for one, other in combinations(sorted(scores), 2):
+        if pairs := [
+            (own, scores[other][task]) for task, own in scores[one].items() if task in scores[other]
+        ]:
+            rows.append((one, other, len(pairs), *probability_of_improvement(pairs)))
+    return Table(["method", "over", "tasks", "probability", "low", "high"], rows)
 
 
 def _published(groups: list[Group]) -> Table:
@@ -144,7 +182,9 @@ def _runs(groups: list[Group]) -> Table:
         for group in groups
         for curve in group.curves
     ]  # fmt: skip
-    return Table(["run", "task", "method", "seed", "steps", "seconds", "return"], rows)
+    return Table(
+        ["run", "task", "method", "seed", "steps", "seconds", figures.metric_label(groups[0])], rows
+    )
 
 
 def _curves(groups: list[Group]) -> Table:
@@ -154,4 +194,6 @@ def _curves(groups: list[Group]) -> Table:
         for curve in group.curves
         for step, seconds, value in zip(curve.steps, curve.seconds, curve.returns, strict=True)
     ]
-    return Table(["task", "method", "seed", "steps", "seconds", "return"], rows)
+    return Table(
+        ["task", "method", "seed", "steps", "seconds", figures.metric_label(groups[0])], rows
+    )

@@ -1,6 +1,6 @@
 """Means over seeds and interquartile means over tasks, with bootstrap intervals.
 
-The aggregate is that of Agarwal et al. (arXiv 2108.13264).
+The aggregate and the probability of improvement are those of Agarwal et al. (arXiv 2108.13264).
 """
 
 from collections.abc import Sequence
@@ -87,6 +87,23 @@ def aggregate(groups: Sequence[Group], notes: list[str]) -> list[Aggregate]:
         if len(budgets) > 1:
             notes.append(f"On {observation}, methods ran for different steps. See --steps.")
     return aggregates
+
+
+def probability_of_improvement(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Estimate:
+    """That a run of one method beats a run of another, on a task drawn at random. Ties count half.
+
+    There is a pair of arrays of scores for each task.
+    """
+
+    def chance(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        return (np.sign(ours[..., None] - theirs[..., None, :]).mean((-2, -1)) + 1) / 2
+
+    value = float(np.mean([chance(*pair) for pair in pairs]))
+    if min(len(scores) for pair in pairs for scores in pair) < 2:
+        return Estimate(value, np.nan, np.nan)
+    rng = np.random.default_rng(0)
+    redrawn = [chance(_resample(ours, rng), _resample(theirs, rng)) for ours, theirs in pairs]
+    return Estimate(value, *np.percentile(np.mean(redrawn, 0), _PERCENTILES).tolist())
 
 
 def _range(groups: Sequence[Group]) -> tuple[float, float]:

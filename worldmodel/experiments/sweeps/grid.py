@@ -115,6 +115,12 @@ def expand(user: Flat, overrides: Flat, root: Path) -> tuple[SweepSettings, list
         for key, value in values.items()
         if key.startswith("grid.")
     }
+    if "env.source" in values or any(
+        "env.source" in each for axis in axes.values() for each in axis
+    ):
+        raise UserError(
+            "A sweep's runs need an environment's name, such as python:module:function."
+        )
     if not axes:
         raise UserError("A sweep needs a grid: lists of values under `grid:`, as in seed: [0, 1].")
     if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
