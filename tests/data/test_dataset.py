@@ -98,7 +98,7 @@ def test_dreamer_episodes(tmp_path, discrete, without):
         ({"reward": np.array([{}] * 31)}, "allow_pickle"),
         ({"reward": np.array(["high"] * 31)}, "could not convert"),
         ({"reward": 1.0}, "unsized"),
-        ({"done": np.zeros(31)}, "a row per transition"),
+        ({"done": np.zeros(31)}, "data.layout=transitions"),
         ({"format": 2}, "Upgrade"),
         (b"not a zip", "not a zip"),
     ],

@@ -13,6 +13,7 @@ from worldmodel.cli import main
 from worldmodel.envs.batch import EVALUATION_STREAM
 from worldmodel.envs.env import Seeds
 from worldmodel.experiments.horizon_errors import HorizonErrors
+from worldmodel.training.previews import predict
 
 pytestmark = pytest.mark.usefixtures("no_media")
 PENDULUM = ("env=gym:Pendulum-v1", "env.time_limit=30", "env.action_repeat=3")
@@ -82,10 +83,10 @@ def test_encoding_imagining_and_decoding(tmp_path):
     assert shapes == {"state": (6, 2, 3), "reward": (6, 2), "termination": (6, 2)}
     assert model.decode(latents)["reward"].mean() < -1  # in the task's units
 
-    before = model.predict(episode, 3)["state"]
+    before = predict(run.agent, episode, 3)["state"]
     episode["state"][3:] += 1
-    np.testing.assert_array_equal(model.predict(episode, 3)["state"], before)
-    assert not np.allclose(model.predict(episode, 4)["state"][3:], before[3:])
+    np.testing.assert_array_equal(predict(run.agent, episode, 3)["state"], before)
+    assert not np.allclose(predict(run.agent, episode, 4)["state"][3:], before[3:])
 
     for mistake, message in [
         (lambda: model.encode({"state": episode["state"]}), "no 'action'"),

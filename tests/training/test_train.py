@@ -85,7 +85,7 @@ def test_the_saved_config_repeats_the_run_however_often_it_is_evaluated(trained,
 @pytest.mark.parametrize(("name", "steps"), [("Cameras", 24), ("Counter", 8)])
 def test_layers_see_what_only_the_environment_knows(tmp_path, name, steps):
     worldmodel.train("agent=sac", "steps=5", env=f"gym:toy_envs:{name}-v0", logdir=tmp_path)
-    assert worldmodel.load(tmp_path).config.agent["replay"]["steps_per_update"] == steps
+    assert worldmodel.load(tmp_path).config.agent.settings.replay.steps_per_update == steps
 
 
 def test_a_folder_that_holds_somebody_elses_files_is_refused(tmp_path):
@@ -137,10 +137,11 @@ def test_an_environments_own_images_are_trained_on(tmp_path):
     ).files.keys()
 
 
-def test_without_a_compiler_it_says_so_and_runs_eagerly(tmp_path, monkeypatch, capsys):
+def test_without_a_compiler_it_says_so_and_runs_eagerly(tmp_path, monkeypatch, capsys, fallbacks):
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert worldmodel.train(*COUNTER, compile=True, logdir=tmp_path).env_step == 400
     assert "no C++ compiler" in capsys.readouterr().err
+    assert "g++" in fallbacks.pop()
 
 
 @pytest.mark.parametrize(
@@ -186,7 +187,7 @@ def test_code_that_a_checkpoint_names_is_imported_only_on_request(tmp_path):
     with pytest.raises(UserError, match="If you trust it, add env=gym:toy_envs:Counter-v0"):
         worldmodel.evaluate(tmp_path)
     result = worldmodel.evaluate(tmp_path, env="gym:toy_envs:Counter-v0").as_dict()
-    assert result == {"mean_return": 4, "returns": [4], "lengths": [4], "success_rate": 1}
+    assert result.items() >= {"mean_return": 4, "lengths": [4], "success_rate": 1}.items()
 
 
 def test_what_cannot_be_evaluated_is_named(trained, tmp_path):

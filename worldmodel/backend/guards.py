@@ -11,7 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 _SCALARS = (bool, int, float, str, type(None))
 _NEVER_WATCHED = ("builtins", "collections", "functools", "numpy", "torch", "worldmodel")
@@ -44,6 +44,9 @@ class Guards:
         with ExitStack() as self._patches:
             self._watched: set[type] = set()
             for index, root in enumerate(self.roots()):
+                if rehearsal and isinstance(root, nn.Module):  # `backward()` would leave gradients
+                    for weight in root.parameters(recurse=False):
+                        self._patches.callback(setattr, weight, "grad", weight.grad)
                 if not index or _is_users(root):
                     self._watch(type(root))
                     buffers = vars(root).get("_buffers", {})  # a module keeps these apart
