@@ -40,14 +40,14 @@ class PlanetCem(ReplayAgent):
         return *self.model.rssm.initial(batch), plan
 
     def act(self, step: Steps, state: State, explore: bool) -> tuple[np.ndarray, State]:
-        scale = scale_at(self.settings.exploration, self.env_step)
+        noise_scale = scale_at(self.settings.exploration, self.env_step)
         plans = not (explore and self.is_prefilling)
-        action, state = self._policy(to_tensors(step), state, plans, explore, scale)
+        action, state = self._policy(to_tensors(step), state, plans, explore, noise_scale)
         return self.unless_prefilling(action, step, explore), state
 
     @torch.no_grad()
     def policy(
-        self, step: Tensors, state: State, plans: bool, explore: bool, scale: Tensor
+        self, step: Tensors, state: State, plans: bool, explore: bool, noise_scale: Tensor
     ) -> tuple[Tensor, State]:
         h, s, plan = state
         latent = self.model.filter(h, s, step, torch.zeros_like(s))
@@ -59,7 +59,7 @@ class PlanetCem(ReplayAgent):
                 )
             if explore:
                 action = perturb(
-                    action, scale, self.context.spaces.action_size, step.get("action_mask")
+                    action, noise_scale, self.context.spaces.action_size, step.get("action_mask")
                 )
         return action, (latent.h, latent.s, plan)
 

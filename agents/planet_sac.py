@@ -38,6 +38,7 @@ class PlanetSac(ReplayAgent):
         super().__init__(settings, context)
         spaces, backend = context.spaces, context.backend
         actions, discrete = spaces.action_size, spaces.discrete
+        # `world_model` is the name by which dreams and previews find it.
         self.model = self.world_model = WorldModel(
             spaces.observations, actions, settings.model, discrete
         ).to(backend.device)
@@ -54,6 +55,7 @@ class PlanetSac(ReplayAgent):
         self.optimisers |= self.sac.optimisers
         self.pool = TransitionPool(settings.pooled_batches)
 
+        # `capture` compiles a function, and makes a CUDA graph of it. `graph` does only the latter.
         self._policy = backend.capture(self.policy, to_host=True)
         self._update_model = backend.capture(self.update_model)
         # One SAC update is compiled, and called several times, which keeps compiling short.
@@ -64,13 +66,13 @@ class PlanetSac(ReplayAgent):
         return self.model.rssm.initial(batch)
 
     def act(self, step: Steps, state: State, explore: bool) -> tuple[np.ndarray, State]:
-        scale = scale_at(self.settings.exploration, self.env_step)
-        action, state = self._policy(to_tensors(step), state, explore, scale)
+        noise_scale = scale_at(self.settings.exploration, self.env_step)
+        action, state = self._policy(to_tensors(step), state, explore, noise_scale)
         return self.unless_prefilling(action, step, explore), state
 
     @torch.no_grad()
     def policy(
-        self, step: Tensors, state: State, explore: bool, scale: Tensor
+        self, step: Tensors, state: State, explore: bool, noise_scale: Tensor
     ) -> tuple[Tensor, State]:
         h, s = state
         noise = torch.randn_like(s) if explore else torch.zeros_like(s)
@@ -78,7 +80,7 @@ class PlanetSac(ReplayAgent):
         samples = self.settings.exploration.mode == "sample"
         action = self.sac.actor.act(with_mask(latent.belief(), step), explore and samples)
         if explore and not samples:
-            action = perturb(action, scale, self.sac.actor.actions, step.get("action_mask"))
+            action = perturb(action, noise_scale, self.sac.actor.actions, step.get("action_mask"))
         return action, (latent.h, latent.s)
 
     def greedy(self, step: Tensors, state: State) -> tuple[Tensor, State]:
@@ -139,13 +141,13 @@ class PlanetSac(ReplayAgent):
         )
 
     @torch.no_grad()
-    def imagine(self, posterior: Latent, is_real: Tensor) -> Transitions:
+    def imagine(self, posterior: Latent, is_valid: Tensor) -> Transitions:
         """Short rollouts of the policy in the model, each from the start of a real transition.
 
-        A row counts while the model expects the task to go on.
+        A rollout's steps are valid until the model predicts that the task has ended.
         """
         model, sac, wanted = self.model, self.settings.sac, self.settings.imagination
-        rows = torch.randint(len(is_real), (wanted.rollouts,), device=is_real.device)
+        rows = torch.randint(len(is_valid), (wanted.rollouts,), device=is_valid.device)
         start = posterior.map(lambda part: part[self.settings.warm_up : -1].flatten(0, 1)[rows])
         latents, actions = rollout(
             model.rssm,
@@ -156,7 +158,7 @@ class PlanetSac(ReplayAgent):
         imagined = Latent.stack([start, *latents])
         arrivals = imagined.features()[1:]  # (steps, rollouts, size)
         goes_on = model.continuation_probability(arrivals)
-        valid = torch.cat([is_real[rows][None], goes_on[:-1] > 0.5]).cumprod(0).bool()
+        valid = torch.cat([is_valid[rows][None], goes_on[:-1] > 0.5]).cumprod(0).bool()
         returns = n_step_returns(model.reward(arrivals), sac.discount * goes_on, valid, sac.n_step)
         return Transitions.from_sequences(imagined.belief(), torch.stack(actions), returns, valid)
 

@@ -1,5 +1,6 @@
 """Use them as agent=toy_agents:NAME."""
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -58,8 +59,7 @@ class Counting(Annealed):
 
 
 class Schedule:
-    def __init__(self):
-        self.weight = 0.0
+    weight = 0.0
 
 
 class Scheduled(Annealed):
@@ -68,11 +68,25 @@ class Scheduled(Annealed):
         self.schedule = Schedule()
 
     def update(self):
-        self.schedule.weight = float(self.env_step > 150)
+        if self.env_step > 150:
+            self.schedule.weight = 1.0
         return super().update()
 
     def penalty(self):
         return self.schedule.weight
+
+
+class Nested(Annealed):
+    def __init__(self, settings, context):
+        super().__init__(settings, context)
+        self.weights = {"penalty": [np.float32(0)]}
+
+    def update(self):
+        self.weights["penalty"][0] = np.float32(self.env_step > 150)
+        return super().update()
+
+    def penalty(self):
+        return float(self.weights["penalty"][0])
 
 
 class WithSgd(Dqn):

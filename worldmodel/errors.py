@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class UserError(Exception):
@@ -31,6 +32,8 @@ def check_format(found: int, supported: int, source: object) -> None:
 
 def describe(error: Exception) -> str:
     """An error in the user's own code as one line, with the place that it came from."""
+    libraries = ("/torch/", str(Path(__file__).parent), "<frozen", "/importlib/", "/pydantic/")
     frames = traceback.extract_tb(error.__traceback__)
-    place = next((f for f in reversed(frames) if "/torch/" not in f.filename), frames[-1])
-    return f"{type(error).__name__}: {error} ({place.filename}:{place.lineno})"
+    places = [f for f in frames if not any(library in f.filename for library in libraries)]
+    where = f" ({places[-1].filename}:{places[-1].lineno})" if places else ""
+    return f"{type(error).__name__}: {' '.join(str(error).split())}{where}"

@@ -59,11 +59,13 @@ class Actor(nn.Module):
         return torch.addcmul(mean, log_std.exp(), noise).tanh()
 
     def allowed(self, logits: Tensor, features: Tensor) -> Tensor:
+        """With a mask, which is the features' last columns, forbidden actions get no chance."""
         return only_allowed(logits, features) if self.masked else logits
 
     def gaussian(self, features: Tensor) -> tuple[Tensor, Tensor]:
         mean, raw = self.network(features).chunk(2, -1)
         low, high = _LOG_STD_RANGE
+        # The offset starts the deviation near 0.5.
         return mean, low + (high - low) * (raw + 0.5).sigmoid()
 
 
@@ -73,6 +75,7 @@ class TwinQ(nn.Module):
     def __init__(self, inputs: int, actions: int, discrete: bool, settings: SacSettings) -> None:
         super().__init__()
         inputs, outputs = (inputs, actions) if discrete else (inputs + actions, 1)
+        # With a gain of 0, every value starts at zero.
         self.twins = nn.ModuleList(
             mlp(inputs, settings.layers, outputs, settings, gain=0.0) for _ in range(2)
         )
@@ -168,9 +171,10 @@ class SacHead:
         values, entropies = self.soft_value(self.critic.online, batch.features.detach(), noise)
         value, entropy = masked_mean(values, batch.valid), masked_mean(entropies, batch.valid)
         target: float | Tensor = self.target_entropy
-        if self.actor.masked:  # a share of what the allowed actions can give
+        if self.actor.masked:  # a share of the entropy of a uniform choice among those allowed
             uniform = mask_of(batch.features, self.actor.actions).sum(-1).clamp(min=1).log()
             target = self.settings.temperature.discrete_entropy * masked_mean(uniform, batch.valid)
+        # A batch with no valid row has no entropy, and must not move the temperature.
         excess = (entropy.detach() - target) * batch.valid.any()
         return {
             "actor_loss": -value,
@@ -179,6 +183,7 @@ class SacHead:
 
     @torch.no_grad()
     def target(self, batch: Transitions, noise: Tensor) -> Tensor:
+        """The batch's reward and discount already span n steps."""
         value, _ = self.soft_value(self.critic.target, batch.next_features, noise)
         return batch.reward + batch.discount * value
 

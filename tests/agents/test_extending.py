@@ -83,6 +83,24 @@ def test_a_frozen_or_loaded_batch_norm_keeps_its_statistics(plugged_in, tmp_path
     assert torch.equal(run.agent.components.state_dict()[NORM], before)
 
 
+def test_an_rssm_goes_on_under_another_encoder(tmp_path):
+    source = worldmodel.train(*PIXELS, steps=20, logdir=tmp_path / "a").logdir
+    init = {"checkpoint": source, "load": ["rssm"]}
+    worldmodel.train(
+        *PIXELS,
+        "agent.model.encoder.type=toy_modules:Encoder",
+        steps=1,
+        seed=1,
+        init=init,
+        logdir=tmp_path / "b",
+    )
+    before, after = weights_of(source), weights_of(tmp_path / "b/checkpoints/0")
+    fresh = [
+        name for name in before if name.startswith("rssm") and not before[name].equal(after[name])
+    ]
+    assert fresh == ["rssm.embedding_input.weight"]
+
+
 @pytest.mark.parametrize("agent", ["sac", "dqn", "reinforce", "a3c"])
 def test_the_baselines_take_an_encoder(tmp_path, agent):
     worldmodel.train(

@@ -73,6 +73,7 @@ def test_so_does_one_with_plugged_in_modules(tmp_path, interpreted):
         ("Annealed", "Annealed.env_step"),
         ("Counting", "Counting.calls"),
         ("Scheduled", "Schedule.weight"),
+        ("Nested", "Nested.weights"),
         ("WithSgd", "WithSgd.sgd, from torch.optim"),
     ],
 )

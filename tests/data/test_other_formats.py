@@ -60,6 +60,32 @@ def test_rows_with_next_observations_give_the_steps_that_they_came_from(tmp_path
     np.testing.assert_equal(read(tmp_path), STEPS)
 
 
+def test_episode_numbers_discounts_and_mixed_precision(tmp_path):
+    plain = {key: D4RL[key] for key in ("observations", "actions", "rewards")}
+    marks = {"episode_id": FROM["is_first"].cumsum(), "discounts": 1.0 - TO["is_terminal"]}
+    np.savez(tmp_path / "a.npz", **plain, **marks, next_actions=TO["action"])
+    steps = read(tmp_path)
+    assert (len(steps["reward"]), steps["is_first"].sum(), steps["is_terminal"].sum()) == (10, 3, 1)
+    np.savez(tmp_path / "a.npz", **D4RL, next_observations=TO["state"].astype(float) + 1e-12)
+    assert read(tmp_path)["is_first"].sum() == 3
+
+
+def test_an_agent_that_learned_raw_actions_is_refused_where_they_would_be_stretched(tmp_path):
+    np.savez(file := tmp_path / "a.npz", **D4RL | {"actions": TO["action"][:, :1]})
+    run = worldmodel.train(
+        "preset=debug", "steps=20", data={"episodes": file}, logdir=tmp_path / "a"
+    ).logdir
+    for attempt in (
+        lambda: worldmodel.evaluate(run, env="gym:Pendulum-v1"),
+        lambda: worldmodel.load(run).policy(gymnasium.make("Pendulum-v1")),
+        lambda: worldmodel.train(
+            init={"checkpoint": run}, env="gym:Pendulum-v1", logdir=tmp_path / "b"
+        ),
+    ):
+        with pytest.raises(UserError, match=r"bounds are \[-2"):
+            attempt()
+
+
 def test_without_them_a_termination_is_kept_and_a_time_outs_last_row_is_not(tmp_path):
     h5py = pytest.importorskip("h5py")
     with h5py.File(tmp_path / "hopper.hdf5", "w") as file:

@@ -35,6 +35,8 @@ def test_wrappers_apply_innermost_first_and_only_when_named(tmp_path):
         worldmodel.evaluate(tmp_path, COUNTER)
     suggested = str(error.value).partition("add ")[2].strip("'")
     assert worldmodel.evaluate(tmp_path, COUNTER, suggested).returns == [70]
+    only_named = "env.wrappers=[toy_envs:Scaled,toy_envs:Shifted]"
+    assert worldmodel.evaluate(tmp_path, COUNTER, only_named).returns == [70]
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,15 @@ def test_global_generators_give_the_same_run_however_it_is_evaluated_or_spread(t
     assert len({row["train/return"] for row in found[0] if "train/return" in row}) == 14
 
 
+def test_what_a_constructor_draws_follows_the_seed_and_the_copy():
+    def bias(*seeds):
+        return Env(
+            EnvSettings(name="gym:toy_envs:Dice-v0"), Seeds(*seeds)
+        ).simulator._env.unwrapped.bias
+
+    assert len({bias(0, 0), bias(0, 0), bias(1, 0), bias(0, 0, 1, 2)}) == 3
+
+
 def test_a_simulator_leaves_the_callers_generators_alone():
     before = random.getstate()
     Env(EnvSettings(name="gym:toy_envs:Dice-v0"), Seeds(0, 0)).step(0)

@@ -84,6 +84,12 @@ def test_other_arguments_are_saved_exactly(locked_run):
     ("name", "value", "is_secret"),
     [
         *[(name, "x", True) for name in ("key", "apiKey", "HF_TOKEN", "client_secret", "passwd")],
+        *[(name, "x", True) for name in ("api_keys", "api_key_2", "dbpassword", "auth.user")],
+        ("service_token", "a81Fx", True),
+        ("token.value", "a81Fx", True),
+        ("server", "https://example.org/?api_key=1", True),
+        ("task_key", "reach", False),
+        ("max_tokens", 4096, False),
         ("password", 123456, True),
         ("server", "tcp://me:pw@example.org", True),
         ("server", "tcp://example.org:80", False),

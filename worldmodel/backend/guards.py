@@ -7,15 +7,31 @@ as the step count does, only eager code is still right.
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-_SCALARS = (bool, int, float, str, type(None))
+from worldmodel.models.freezing import is_plain_layer
+
+_SCALARS = (bool, int, float, str, type(None), np.generic)
 _NEVER_WATCHED = ("builtins", "collections", "functools", "numpy", "torch", "worldmodel")
 _COUNTERS = ("env_step", "updates")
+# torch's own bookkeeping, and `training`, which is always the same for one captured function.
+_MODULE_INTERNALS = frozenset(vars(nn.Module()))
+_MAX_ITEMS = 256  # of a container that is compared at every call
+
+
+class _Read(NamedTuple):
+    owner: Any
+    name: str
+    value: Any
+    summary: Any
+
+    def has_changed(self) -> bool:
+        return _summary(getattr(self.owner, self.name, None)) != self.summary
 
 
 class UncapturableError(Exception):
@@ -26,42 +42,46 @@ class Guards:
     def __init__(self, on_failure: Callable[[str], None]) -> None:
         self.roots: Callable[[], Iterable[object]] = tuple  # the agent, then what it is made of
         self._on_failure, self._have_failed = on_failure, False
-        self._reads: dict[tuple[int, str], tuple[dict, str, Any, str]] = {}
-        self._may_raise = False
+        self._reads: dict[tuple[int, str], _Read] = {}
+        self._is_rehearsal = self._is_comparing = False
 
     def hold(self) -> bool:
-        for owner, name, value, label in self._reads.values():
-            if not _is_same(owner.get(name), value):
-                self._fail(f"Captured code reads {label}, which changes. Keep it in a tensor")
-                break
+        if self._reads and not self._have_failed:
+            self._is_comparing = True
+            changed = next((read for read in self._reads.values() if read.has_changed()), None)
+            self._is_comparing = False
+            if changed:
+                self._fail(changed.owner, changed.name, "which changes. Keep it in a tensor")
         return not self._have_failed
 
     @contextmanager
     def watching(self, rehearsal: bool = False) -> Iterator[None]:
         """Note what is read. A `rehearsal` is undone, and raises if it must not be compiled."""
-        self._may_raise = rehearsal
-        earlier = set(self._reads)
-        with ExitStack() as self._patches:
-            self._watched: set[type] = set()
-            for index, root in enumerate(self.roots()):
-                if rehearsal and isinstance(root, nn.Module):  # `backward()` would leave gradients
-                    for weight in root.parameters(recurse=False):
-                        self._patches.callback(setattr, weight, "grad", weight.grad)
-                if not index or _is_users(root):
-                    self._watch(type(root))
-                    buffers = vars(root).get("_buffers", {})  # a module keeps these apart
-                    for name, buffer in buffers.items():
-                        self._note(buffers, name, buffer, f"{type(root).__name__}.{name}")
-            try:
+        self._is_rehearsal, earlier = rehearsal, set(self._reads)
+        try:
+            with ExitStack() as self._patches:
+                self._watched: set[type] = set()
+                for index, root in enumerate(self.roots()):
+                    if isinstance(root, nn.Module):
+                        self._watch_module(root)
+                    elif not index or _is_users(root):
+                        self._watch(type(root))
                 yield
-            finally:
-                new = [read for key, read in self._reads.items() if key not in earlier]
-                if rehearsal and not self.hold():
-                    for owner, name, value, _ in new:
-                        if not _is_same(owner.get(name), value):
-                            owner[name] = value
+        finally:
+            for key in self._reads.keys() - earlier if rehearsal else ():
+                if (read := self._reads[key]).has_changed():
+                    self._fail(read.owner, read.name, "which changes. Keep it in a tensor")
+                    setattr(read.owner, read.name, read.value)
         if rehearsal and self._have_failed:
             raise UncapturableError
+
+    def _watch_module(self, module: nn.Module) -> None:
+        for weight in module.parameters(recurse=False) if self._is_rehearsal else ():
+            self._patches.callback(setattr, weight, "grad", weight.grad)  # `backward()` sets it
+        if not is_plain_layer(module):
+            for name, buffer in module.named_buffers(recurse=False):
+                self._note(module, name, buffer)
+            self._watch(type(module))
 
     def _watch(self, kind: type) -> None:
         if kind in self._watched:
@@ -71,45 +91,51 @@ class Guards:
 
         def watched_read(instance: Any, name: str) -> Any:
             value = read(instance, name)
-            if not name.startswith("__") and name != "training":
-                owner = getattr(instance, "__dict__", {})
-                if name in owner:
-                    self._on_read(owner, name, value, f"{type(instance).__name__}.{name}")
+            if not (self._is_comparing or name.startswith("__") or name in _MODULE_INTERNALS):
+                self._on_read(instance, name, value)
             return value
 
         with suppress(TypeError):  # a class that is written in C cannot be changed
             self._patches.enter_context(patch.object(kind, "__getattribute__", watched_read))
 
-    def _on_read(self, owner: dict, name: str, value: Any, label: str) -> None:
+    def _on_read(self, owner: Any, name: str, value: Any) -> None:
         if isinstance(value, torch.optim.Optimizer):  # its rate and its first step are Python's
-            self._fail(f"Captured code steps {label}, from torch.optim. Use worldmodel's Optimiser")
+            self._fail(owner, name, "from torch.optim. Use worldmodel's Optimiser")
         elif name in _COUNTERS:
-            self._fail(f"Captured code reads {label}, which changes. Pass it as a tensor")
-        elif isinstance(value, (*_SCALARS, Tensor)):
-            self._note(owner, name, value, label)
-        elif isinstance(value, dict | list | tuple):
-            items = value.values() if isinstance(value, dict) else value
-            if items and all(isinstance(item, _SCALARS) for item in items):
-                self._note(owner, name, copy(value), label)
+            self._fail(owner, name, "which changes. Pass it as a tensor")
+        elif hasattr(getattr(type(owner), name, None), "__get__"):
+            pass  # a method or a property, whose own reads are seen
+        elif _summary(value) is not ...:
+            self._note(owner, name, value)
         elif _is_users(value) and hasattr(value, "__dict__") and not isinstance(value, type):
             self._watch(type(value))
-        if self._have_failed and self._may_raise:
+        if self._have_failed and self._is_rehearsal:
             raise UncapturableError
 
-    def _note(self, owner: dict, name: str, value: Any, label: str) -> None:
-        self._reads.setdefault((id(owner), name), (owner, name, value, label))
+    def _note(self, owner: Any, name: str, value: Any) -> None:
+        if (key := (id(owner), name)) not in self._reads:
+            kept = value if isinstance(value, Tensor) else copy(value)
+            self._reads[key] = _Read(owner, name, kept, _summary(value))
 
-    def _fail(self, reason: str) -> None:
+    def _fail(self, owner: Any, name: str, why: str) -> None:
         if not self._have_failed:
             self._have_failed = True
-            self._on_failure(reason)
+            self._on_failure(f"Captured code reads {type(owner).__name__}.{name}, {why}")
 
 
 def _is_users(value: object) -> bool:
     return type(value).__module__.partition(".")[0] not in _NEVER_WATCHED
 
 
-def _is_same(one: Any, other: Any) -> bool:
-    return one is other or (
-        type(one) is type(other) and not isinstance(one, Tensor) and one == other
-    )
+def _summary(value: Any) -> Any:
+    """Equal summaries trace alike. It is `...` for what is not plain data."""
+    if isinstance(value, _SCALARS):
+        return value if value == value else "NaN"
+    if isinstance(value, Tensor):  # whose contents may change freely
+        return id(value)
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    if isinstance(value, dict | list | tuple) and len(value) <= _MAX_ITEMS:
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return [(key, _summary(item)) for key, item in items]
+    return ...

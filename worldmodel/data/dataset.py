@@ -30,6 +30,8 @@ class Dataset:
     steps: int
     state_parts: list[str]
     identity: str  # changes with the data
+    has_raw_actions = False  # continuous, and in the units of a task that is not known
+    _remark = ""
 
     def __init__(self, data: DataSettings, env: EnvSettings, task: Task | None = None) -> None:
         self._data, self._env, self._task = data, env, task
@@ -50,29 +52,28 @@ class Dataset:
         self.state_parts = list(named) if "state" in self.spaces.observations else []
 
     def __iter__(self) -> Iterator[Steps]:
-        for path, arrays in self._pieces():
+        for path, arrays, layout in self._pieces():
+            data = self._data.model_copy(update={"layout": layout})
             with blame(path):
-                yield read_steps(arrays, self.spaces, self._keys, self._data, self._env)
+                yield read_steps(arrays, self.spaces, self._keys, data, self._env)
 
     def __str__(self) -> str:
         state = f"; state: {', '.join(self.state_parts)}" if self.state_parts else ""
-        return f"{self.identity.rpartition(' (')[0]} from {self.source}{state}"
+        return f"{self.identity.rpartition(' (')[0]} from {self.source}{self._remark}{state}"
 
-    def _pieces(self) -> Iterator[tuple[Path, Arrays]]:
-        """Arrays with a row for each step."""
+    def _pieces(self) -> Iterator[tuple[Path, Arrays, str]]:
+        """Arrays with a row for each step, and the layout that they were read in."""
         layout = self._data.layout
         for path in self._files:
             with open_episodes(path) as file:
                 if layout == "transitions" or (layout == "auto" and has_transition_rows(file)):
                     for arrays in as_steps(file):
-                        yield path, self._with_agents_actions(arrays)
+                        yield path, self._with_agents_actions(arrays), "transitions"
                 elif path.suffix in HDF5_SUFFIXES:
-                    yield (
-                        path,
-                        {key: part[()] for key, part in file.items() if hasattr(part, "ndim")},
-                    )
+                    arrays = {key: part[()] for key, part in file.items() if hasattr(part, "ndim")}
+                    yield path, arrays, layout
                 else:
-                    yield path, file
+                    yield path, file, layout
 
     def _with_agents_actions(self, arrays: dict[str, np.ndarray]) -> Arrays:
         if self._task:
@@ -85,8 +86,11 @@ class Dataset:
     def _survey(self, parts: Sequence[str]) -> None:
         self.steps, one_hot, largest = 0, True, 0
         shapes: Any = None
-        for path, arrays in self._pieces():
+        ends = np.zeros(2, int)  # of episodes in rows of transitions: all, and terminations
+        for path, arrays, layout in self._pieces():
             with blame(path):
+                if layout == "transitions":
+                    ends += [arrays["is_first"].sum(), arrays["is_terminal"].sum()]
                 if shapes is None:
                     self._keys = state_keys(arrays, parts, self._data.layout)
                     shapes = {} if self._task else self._observations(arrays)
@@ -98,6 +102,9 @@ class Dataset:
                     largest = max(largest, int(actions.max()))
         if not self.steps:
             raise UserError(f"data.episodes={self.source} holds no steps.")
+        if ends.any():
+            self._remark = f"; read as {ends[0]:,} episodes, of which {ends[1]:,} terminate"
+            self.has_raw_actions = not (self._task or indices or one_hot)
         masked = bool(choices and indices and self._env.action_mask)
         size = (choices if masked else largest + 1) if indices else int(np.prod(actions.shape[1:]))
         self.spaces = (

@@ -28,7 +28,7 @@ def read_steps(
     """`keys` names the arrays that make up the state, in order. A fault is a ValueError."""
     is_dreamer_v3 = _is_dreamer_v3(file, data.layout)
     if data.check and not is_dreamer_v3:
-        _refuse_unknown_flags(file)
+        _refuse_unknown_flags(file, data.layout)
     reward = file["reward"].astype(np.float32)
     length = len(reward)
     steps = {"reward": reward, "action": _actions(file["action"], spaces), **_flags(file, length)}
@@ -83,21 +83,22 @@ def _is_dreamer_v3(file: Arrays, layout: str) -> bool:
     return layout == "auto" and ("stepid" in file or ("id" in file and "reset" in file))
 
 
-def _refuse_unknown_flags(file: Arrays) -> None:
-    has_flags = any(key in file for key in (*FLAGS, "discount"))
+def _refuse_unknown_flags(file: Arrays, layout: str) -> None:
+    has_own_flags = layout != "transitions" and any(key in file for key in (*FLAGS, "discount"))
     for key in sorted(set(file) - _NOT_STATE - {"state", "action_mask"}):
         name = key.lower().replace("-", "_")
-        if key.startswith("log_") or (has_flags and not _ENDING_WORD.search(name)):
-            continue
-        values = file[key].squeeze()
-        is_named = (
-            values.ndim == 1 and _ENDING_WORD.search(name) and np.isin(values, (0, 1, 2)).all()
-        )
-        if is_named or _EPISODE_COUNTER.fullmatch(name):
+        is_counter = _EPISODE_COUNTER.fullmatch(name) and not has_own_flags
+        is_named = _ENDING_WORD.search(name) and not key.startswith("log_")
+        if is_counter or (is_named and _is_flag(file[key])):
+            other_layout = "" if layout == "transitions" else f"{_SET_TRANSITIONS}. Or else: "
             raise ValueError(
-                f"{key} seems to mark episodes. {_SET_TRANSITIONS}. Or else rename it to is_first, "
-                "is_last or is_terminal; or, if it is part of the observation, set data.check=false"
+                f"{key} seems to mark episodes. {other_layout}Rename it to is_first, is_last or "
+                "is_terminal; or, if it is part of the observation, set data.check=false"
             )
+
+
+def _is_flag(values: np.ndarray) -> bool:
+    return values.squeeze().ndim == 1 and bool(np.isin(values, (0, 1, 2)).all())
 
 
 def _check_alignment(steps: Steps) -> None:

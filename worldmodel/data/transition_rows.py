@@ -17,6 +17,8 @@ _NAMES = {
     "timeout": ("timeouts", "timeout", "truncated", "truncations", "is_last"),
     "done": ("dones", "done", "is_done"),
     "start": ("episode_starts", "is_first"),
+    "discount": ("discounts", "discount"),
+    "episode": ("episode", "episode_id", "episode_ids", "episode_index", "traj_id"),
 }
 _FIELDS = {name: field for field, names in _NAMES.items() for name in names}
 
@@ -56,7 +58,11 @@ def _columns(file: Arrays) -> tuple[dict[str, Any], dict[str, Any]]:
     for field in ("action", "reward"):
         if field not in columns:
             raise ValueError(f"it has no {' or '.join(_NAMES[field])}")
-    return columns, {key: values for key, values in following.items() if key in columns}
+    return columns, {
+        key: values
+        for key, values in following.items()
+        if key in columns and (key == "observation" or key not in _NAMES)
+    }
 
 
 def _realign(
@@ -68,11 +74,15 @@ def _realign(
         columns.pop(name, np.zeros(length)).reshape(length) != 0
         for name in ("terminal", "timeout", "done", "start")
     )
+    discount = columns.pop("discount", None)
     if not has_terminals:
-        terminal = done & ~timeout
-    ends = terminal | timeout | done | np.roll(start, -1)
+        terminal = done & ~timeout if discount is None else discount.reshape(length) == 0
+    episode = columns.pop("episode", np.zeros(length)).reshape(length)
+    ends = terminal | timeout | done | np.roll(start, -1) | (episode != np.roll(episode, -1))
     for key, values in following.items():  # a jump shows an end that no flag marks
-        ends[:-1] |= (values[:-1] != columns[key][1:]).reshape(length - 1, values[0].size).any(1)
+        # As replay will hold them, since the two may have been saved in different precisions.
+        jumps = values[:-1].astype(np.float32) != columns[key][1:].astype(np.float32)
+        ends[:-1] |= jumps.reshape(length - 1, values[0].size).any(1)
     ends[-1] = True
 
     # Each episode gains a row, for the observation after its last action.

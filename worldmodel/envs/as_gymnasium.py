@@ -44,7 +44,7 @@ class AsGymnasium(gymnasium.Env):
     def __init__(self, settings: EnvSettings) -> None:
         self._seeds, self._episode = Seeds(0, EVALUATION_STREAM), 0
         self._env = Env(settings.model_copy(update={"steps_past_termination": 0}), self._seeds)
-        self._has_ended = True
+        self._has_ended, self.simulator = True, self._env.simulator
         self.observation_space, self.action_space = gymnasium_spaces(self._env.spaces)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Steps, dict]:

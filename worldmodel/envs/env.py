@@ -55,7 +55,7 @@ class Report:
     started: int | None = None  # the number of the episode that this step began
 
 
-def make_simulator(settings: EnvSettings) -> Simulator:
+def make_simulator(settings: EnvSettings, seed: int = 0) -> Simulator:
     require_secrets({"env.kwargs": settings.kwargs, "env.wrappers": settings.wrappers})
     family, _, name = settings.name.partition(":")
     if family == "dmc":
@@ -71,7 +71,7 @@ def make_simulator(settings: EnvSettings) -> Simulator:
         raise UserError("env.hide is for dm_control. Use env.keys.NAME=ignore instead.")
     from worldmodel.envs.gym import Gym
 
-    return Gym(settings)
+    return Gym(settings, seed)
 
 
 class Env:
@@ -89,7 +89,7 @@ class Env:
         self.restart(seeds)
         with ExitStack() as on_failure:
             try:
-                self.simulator = simulator = simulator or make_simulator(settings)
+                self.simulator = simulator = simulator or make_simulator(settings, seeds.of(0))
                 on_failure.callback(self.close)
                 simulator.reset(0)
                 # This draws a frame too, so that a rendering fault shows at once.

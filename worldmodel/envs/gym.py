@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 class Gym:
     may_terminate = True
 
-    def __init__(self, settings: EnvSettings) -> None:
+    def __init__(self, settings: EnvSettings, seed: int) -> None:
         self._name = settings.name
-        self._env = make_env(settings)
+        self._env = make_env(settings, seed)
         task: Any = self._env.unwrapped
         is_given = settings.name.startswith("python:")
         self.portable = settings.name.count(":") > 1 or (_is_ours(task) and not is_given)

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from worldmodel.envs.simulator import to_bounds
 from worldmodel.errors import UserError
+from worldmodel.settings.schema import Origin
 
 MAX_COMBINATIONS = 256
 
@@ -59,6 +60,17 @@ def map_actions(space: spaces.Space) -> ActionMap:
         f"{low.size} in [-1, 1], rescaled to the bounds",
         (low, high, False),
     )
+
+
+def check_units(actions: ActionMap, origin: Origin) -> None:
+    """An agent's [-1, 1] is stretched to the task's bounds, unless it learned the task's own."""
+    if origin.raw_actions and actions.bounds:
+        low, high, _ = actions.bounds
+        if (low != -1).any() or (high != 1).any():
+            raise UserError(
+                "The agent learned from actions in the task's own units, without knowing that "
+                f"their bounds are {low} to {high}. Train again with env=TASK."
+            )
 
 
 def _whole_numbers(start: np.ndarray, counts: np.ndarray, dtype: Any) -> ActionMap:

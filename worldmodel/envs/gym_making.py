@@ -45,7 +45,13 @@ class _Borrowed(gymnasium.Wrapper):
         pass
 
 
-def make_env(settings: EnvSettings) -> gymnasium.Env:
+def make_env(settings: EnvSettings, seed: int) -> gymnasium.Env:
+    """`seed` is for what a constructor draws from the global generators."""
+    with GlobalGenerators(seed):
+        return _make_wrapped(settings)
+
+
+def _make_wrapped(settings: EnvSettings) -> gymnasium.Env:
     gl.load_triton_first()  # importing mujoco loads Mesa when MUJOCO_GL is set
     if settings.steps_past_termination:
         warnings.filterwarnings("ignore", message=".*already returned terminated = True")
@@ -61,8 +67,7 @@ def make_env(settings: EnvSettings) -> gymnasium.Env:
         ((path, arguments),) = ({wrapper: None} if isinstance(wrapper, str) else wrapper).items()
         wrap = import_class(path, "env.wrappers")
         try:
-            with GlobalGenerators(0):
-                env = wrap(env, **_as_arguments(arguments or {}))
+            env = wrap(env, **_as_arguments(arguments or {}))
         except Exception as error:  # the user's own code or arguments may raise anything
             cause = scrub(describe(error), {"env.wrappers": settings.wrappers})
             raise UserError(f"Cannot wrap {settings.name} in {path}: {cause}") from None
@@ -89,7 +94,7 @@ def _make_unwrapped(settings: EnvSettings) -> gymnasium.Env:
     if module:
         with suppress(gl.CannotRenderError):
             gl.backend()  # in case the user's module renders with MuJoCo itself
-        with GlobalGenerators(0):
+        with GlobalGenerators(0):  # apart, as only the first copy imports it
             import_named(module)
     elif identifier.startswith("ALE/") or "NoFrameskip-" in identifier:
         atari.register_games()
@@ -101,8 +106,7 @@ def _make_unwrapped(settings: EnvSettings) -> gymnasium.Env:
 
 def _from_registry(identifier: str, arguments: dict[str, Any]) -> gymnasium.Env:
     def construct(**others: Any) -> gymnasium.Env:
-        with GlobalGenerators(0):  # so that every copy is built from the same draws
-            return gymnasium.make(identifier, **_as_arguments(arguments) | others)
+        return gymnasium.make(identifier, **_as_arguments(arguments) | others)
 
     spec = gymnasium.registry.get(identifier)
     if spec and isinstance(spec.entry_point, str):  # it may lie beside the user's module
@@ -120,8 +124,7 @@ def _from_python(name: str, settings: EnvSettings) -> gymnasium.Env:
         raise UserError(f"The environment {name} was given in Python. Give it again, as env=...")
     source = import_class(name, "env") if source is None else source
     if callable(source):
-        with GlobalGenerators(0):
-            return _check_is_env(source(**_as_arguments(settings.kwargs)), name)
+        return _check_is_env(source(**_as_arguments(settings.kwargs)), name)
     if settings.kwargs:
         raise UserError("env.kwargs cannot change an environment that is made already.")
     return _Borrowed(_check_is_env(source, name))

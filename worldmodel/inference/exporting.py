@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from worldmodel.envs.as_gymnasium import gymnasium_spaces, plain_settings
 from worldmodel.envs.env import Env, Seeds
-from worldmodel.envs.gym_actions import map_actions
+from worldmodel.envs.gym_actions import check_units, map_actions
 from worldmodel.envs.gym_observations import ImageReader, ObservationReader
 from worldmodel.envs.observation_parts import Part
 from worldmodel.errors import RunError, UserError
@@ -96,6 +96,7 @@ def _interface(loaded: Loaded) -> Interface:
     with closing(Env(loaded.task(settings), Seeds(0, 0))) as env:
         check_spaces(trained_on, env.spaces)
         (reader, actions), frame = env.simulator.adapters(), None
+        check_units(actions, loaded.config.origin)
         if "image" in trained_on.observations and not reader.images:
             shape = env.simulator.draw(settings.image_size).shape
             frame = ImageReader(

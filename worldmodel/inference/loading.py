@@ -14,6 +14,7 @@ from worldmodel.data.recordings import prepare_recording, write_recording
 from worldmodel.data.steps import Steps
 from worldmodel.envs.as_gymnasium import AsGymnasium
 from worldmodel.envs.copies import Copies, probe_copies
+from worldmodel.envs.gym_actions import check_units, map_actions
 from worldmodel.errors import RunError, UserError
 from worldmodel.inference.model import Model
 from worldmodel.inference.policy import Policy
@@ -21,7 +22,7 @@ from worldmodel.runs.artifacts import local_path
 from worldmodel.runs.checkpoints import load_checkpoint
 from worldmodel.runs.media import check_video_path
 from worldmodel.settings.layers import resolve
-from worldmodel.settings.parsing import Flat, Source, flatten, parse, require_named
+from worldmodel.settings.parsing import Flat, Source, flatten, over_saved, parse, require_named
 from worldmodel.settings.schema import MACHINE_KEYS, NO_SIMULATOR, Config, EnvSettings
 from worldmodel.training.agent import Agent, Context, agent_class
 from worldmodel.training.evaluation import Evaluation, Evaluator
@@ -37,7 +38,9 @@ class Loaded:
 
     def policy(self, env: gymnasium.Env, explore: bool = False) -> Policy:
         """The agent as a function from this environment's observations to its actions."""
-        return Policy(self.agent, self.config.env, env, explore)
+        policy = Policy(self.agent, self.config.env, env, explore)
+        check_units(map_actions(env.action_space), self.config.origin)
+        return policy
 
     @property
     def model(self) -> Model:
@@ -50,7 +53,9 @@ class Loaded:
 
     def make_env(self) -> gymnasium.Env:
         """The run's task, exactly as its agent saw it."""
-        return AsGymnasium(self.task(self.config.env))
+        env = AsGymnasium(self.task(self.config.env))
+        check_units(env.simulator.adapters()[1], self.config.origin)
+        return env
 
     def play(self, episodes: int = 1) -> list[Steps]:
         """The evaluation's first episodes, each as arrays over time."""
@@ -67,6 +72,7 @@ class Loaded:
         copies = probe_copies(task) if episodes > 1 else Copies.INDEPENDENT
         with closing(Evaluator(task, episodes, self.config.seed, copies)) as evaluator:
             check_spaces(self.agent.context.spaces, evaluator.spaces)
+            check_units(evaluator.simulator.adapters()[1], self.config.origin)
             yield evaluator
 
     def task(self, settings: EnvSettings) -> EnvSettings:
@@ -90,7 +96,7 @@ def load(path: str | os.PathLike[str], *sources: Source, **settings: Any) -> Loa
     saved = {key: value for key, value in saved.items() if key not in overridden}
     if saved["env.name"] == NO_SIMULATOR:
         saved |= checkpoint.observation_settings()
-    config = resolve(saved | user, "image" in checkpoint.spaces.observations)
+    config = resolve(over_saved(saved, user), "image" in checkpoint.spaces.observations)
     agent = agent_class(config)(
         config.agent.settings, Context(checkpoint.spaces, make_backend(config, False))
     )

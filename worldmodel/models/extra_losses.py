@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from worldmodel.errors import UserError, unknown
+from worldmodel.errors import RunError, UserError, unknown
 from worldmodel.models import plug_ins
 from worldmodel.models.distributions import action_vector
 from worldmodel.models.networks import Tensors
@@ -13,6 +13,7 @@ from worldmodel.models.observations import Shapes
 from worldmodel.models.returns import is_transition
 from worldmodel.settings.world_model import LossWeights, WorldModelSettings
 
+_SAME_KEYS = "Return the same keys at every call, and multiply a term by zero to switch it off."
 _FLAGS = ("is_first", "is_last", "is_terminal", "is_past_terminal")
 
 
@@ -59,8 +60,13 @@ class ExtraLosses(nn.ModuleDict):
             self[name] = head = plug_ins.build(path, "loss", sizes)
             with plug_ins.trial(head), plug_ins.blame(f"The loss {path} fails"):
                 terms = head(inputs)
-            if not (isinstance(terms, dict) and all(map(torch.is_tensor, terms.values()))):
-                raise UserError(f"The loss {path} must return a dict of named tensors.")
+            if not isinstance(terms, dict) or not terms:
+                raise UserError(f"The loss {path} must return a dict of tensors. {_SAME_KEYS}")
+            for term, value in terms.items():
+                if not torch.is_tensor(value):
+                    raise UserError(
+                        f"The loss {path} gives '{term}' as {type(value).__name__}, not a tensor."
+                    )
             if taken := terms.keys() & {*self.weights, *LossWeights.model_fields, "kl"}:
                 raise UserError(
                     f"The loss {path} returns '{min(taken)}', which is taken. Rename it."
@@ -71,7 +77,12 @@ class ExtraLosses(nn.ModuleDict):
             raise unknown("loss term in agent.model.weights", min(unused), known)
 
     def forward(self, inputs: LossInputs) -> Tensors:
-        return {name: term.float() for head in self.values() for name, term in head(inputs).items()}
+        terms = {
+            name: term.float() for head in self.values() for name, term in head(inputs).items()
+        }
+        if differing := terms.keys() ^ self.weights.keys():
+            raise RunError(f"The loss term '{min(differing)}' comes and goes. {_SAME_KEYS}")
+        return terms
 
 
 def _blank_inputs(sizes: Sizes) -> LossInputs:

@@ -25,6 +25,11 @@ def is_frozen(tensor: Tensor) -> bool:
     return "is_frozen" in vars(tensor)
 
 
+def is_plain_layer(module: nn.Module) -> bool:
+    """Whether it is known to have no mode, and no Python state that changes."""
+    return type(module).__module__.startswith("worldmodel.") or type(module) in _SAME_IN_BOTH_MODES
+
+
 def mode_dependent(module: nn.Module) -> Iterator[nn.Module]:
     """The parts that may behave differently while learning, as BatchNorm and Dropout do.
 
@@ -33,8 +38,7 @@ def mode_dependent(module: nn.Module) -> Iterator[nn.Module]:
     parameters = list(module.parameters())
     if parameters and not any(parameter.requires_grad for parameter in parameters):
         return
-    is_ours = type(module).__module__.startswith("worldmodel.")
-    if not (is_ours or type(module) in _SAME_IN_BOTH_MODES or any_frozen(module.buffers(False))):
+    if not (is_plain_layer(module) or any_frozen(module.buffers(False))):
         yield module
     for child in module.children():
         yield from mode_dependent(child)

@@ -107,7 +107,7 @@ def _image_encoder(
         return encoder, encoder.size
     own = plug_ins.build(settings.type, "encoder", shape)
     if len(sizes := plug_ins.output_shape(own, settings.type, shape)) != 1:
-        raise UserError(f"{settings.type} must return (n, size), not {('n', *sizes)}. Flatten it.")
+        raise UserError(f"{settings.type} must give each image a vector, not {sizes}. Flatten it.")
     return own, sizes[0]
 
 

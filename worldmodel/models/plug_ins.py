@@ -14,7 +14,7 @@ from worldmodel.system.user_modules import import_class
 def build(path: str, kind: str, *arguments: Any) -> nn.Module:
     """`path` is `module:Class`, and `kind` says what it is to be, for errors."""
     found = import_class(path, kind)
-    with blame(f"Cannot build the {kind} {path} from {arguments}"):
+    with blame(f"Cannot build the {kind} {path}({', '.join(map(str, arguments))})"):
         module = found(*arguments)
     if not isinstance(module, nn.Module):
         raise UserError(f"The {kind} {path} is not a torch.nn.Module.")

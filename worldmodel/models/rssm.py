@@ -27,7 +27,7 @@ class Latent(NamedTuple):
         return torch.cat([self.s, self.h], -1)
 
     def belief(self) -> Tensor:
-        """What a policy reads: the same, without the sampling noise."""
+        """What a policy reads as its features: the same with s at its mean, and so no noise."""
         return torch.cat([self.mean, self.h], -1)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Latent":

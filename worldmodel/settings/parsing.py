@@ -54,7 +54,20 @@ def parse(sources: Iterable[Source], named: Iterable[str] = ()) -> Flat:
         else:
             direct |= flatten(source) if isinstance(source, Mapping) else _parse_word(str(source))
     require_named(from_files, {*own, *direct}, "agent", "env", "eval.env")
-    return from_files | direct
+    return over_saved(from_files, direct)
+
+
+def over_saved(saved: Flat, user: Flat) -> Flat:
+    """The user's settings win. A wrapper that they only name keeps the arguments that it had."""
+    merged = saved | user
+    for key in ("env.wrappers", "eval.env.wrappers"):
+        if isinstance(own := user.get(key), str | list) and isinstance(saved.get(key), list):
+            earlier = {name: each for each in saved[key] if isinstance(each, dict) for name in each}
+            listed = [own] if isinstance(own, str) else own
+            merged[key] = [
+                earlier.get(each, each) if isinstance(each, str) else each for each in listed
+            ]
+    return merged
 
 
 def require_named(settings: Flat, user: Container[str], *groups: str) -> None:

@@ -180,6 +180,7 @@ class Origin(Settings):
     versions: tuple[str, ...] = ()  # of the code, in the order that they trained it
     init: str | None = None  # identifies the weights that `init.checkpoint` held
     data: str | None = None  # identifies the files that `data.episodes` held
+    raw_actions: bool = False  # whether it learned from actions in an unknown task's own units
     changes: tuple[tuple[str, str, str], ...] = ()  # made on resuming: key, old and new value
 
 

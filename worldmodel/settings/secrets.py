@@ -11,37 +11,41 @@ from worldmodel.errors import UserError
 PLACEHOLDER = "<secret>"
 # A sweep hands its runs their secrets in this variable, as a JSON list in `find_secrets`' order.
 SECRETS_VARIABLE = "WORLDMODEL_SECRETS"
+# Anywhere in a setting's path, so that all of a group such as `auth` is secret.
 _SECRET_NAME = re.compile(
-    r"(^|_)(secret|password|passwd|passphrase|credentials?)(_|$)"
-    r"|(^|_)((api|access|private|secret|auth)?(key|token)|pwd|auth|authorization)$"
+    r"secret|password|passwd|passphrase|credential|(^|_)(pwd|pass|auth|authorization)(_|$)"
+    r"|(api|access|private|auth|hf|licen[cs]e)_?(key|token)s?(_|$)"
 )
-# These name an entry of a dictionary.
-_ENTRY_NAME = re.compile(r"(obs|observation|image|pixel|state|action|reward|goal|info|mask)s?_key$")
-_PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:[^/\s]+@")
+_KEY_OR_TOKEN = re.compile(r"(^|_)(key|token)s?(_\d+|_value)?$")
+# Under a name such as `obs_key` or `eos_token`, a plain word is a choice, and no secret.
+_PLAIN_WORD = re.compile(r"<?[a-z]{1,12}([_/][a-z]{1,12}){0,2}>?")
+_SECRET_IN_URL = re.compile(
+    r"://[^/\s]+@|://\S+[?&]\w*(key|token|secret|password|sig)\w*=", re.IGNORECASE
+)
 
 
-def is_secret(name: object, value: Any) -> bool:
-    if isinstance(value, str) and _PASSWORD_IN_URL.search(value):
+def is_secret(path: str, value: Any) -> bool:
+    if not (own := re.search(r"(^|\.)(kwargs|wrappers|agent)\.(.+:\w+\.)?(.+)", path)):
+        return False  # only the user's own environments and agents take secrets
+    if not ((isinstance(value, str) and value) or (isinstance(value, int) and value >= 1000)):
+        return False
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", own[4]).lower()
+    if _SECRET_NAME.search(words) or _SECRET_IN_URL.search(str(value)):
         return True
-    could_be = isinstance(value, str) or (isinstance(value, int) and value >= 1000)
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", str(name)).lower()
-    return (
-        could_be
-        and value != ""
-        and bool(_SECRET_NAME.search(words))
-        and not _ENTRY_NAME.search(words)
-    )
+    is_bare = own[4].rpartition(".")[2].lower() in ("key", "token")
+    is_choice = isinstance(value, int) or _PLAIN_WORD.fullmatch(value)
+    return is_bare or bool(_KEY_OR_TOKEN.search(words) and not is_choice)
 
 
-def find_secrets(values: Any, name: object = "", path: str = "") -> Iterator[tuple[str, Any]]:
+def find_secrets(values: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Each secret or placeholder in flat or nested settings, with its dotted path."""
     if isinstance(values, dict):
         for key, value in values.items():
-            yield from find_secrets(value, _name(name, key), f"{path}.{key}".lstrip("."))
+            yield from find_secrets(value, f"{path}.{key}".lstrip("."))
     elif isinstance(values, list | tuple):
         for value in values:
-            yield from find_secrets(value, name, path)
-    elif values == PLACEHOLDER or (_is_users(path) and is_secret(name, values)):
+            yield from find_secrets(value, path)
+    elif values == PLACEHOLDER or is_secret(path, values):
         yield path, values
 
 
@@ -70,22 +74,11 @@ def require_secrets(values: Any) -> None:
         raise UserError(f"Secrets are not saved with a run. Give {', '.join(missing)} again.")
 
 
-def _replace(values: Any, new: Iterator[Any], name: object = "", path: str = "") -> Any:
+def _replace(values: Any, new: Iterator[Any], path: str = "") -> Any:
     if isinstance(values, dict):
         return {
-            key: _replace(value, new, _name(name, key), f"{path}.{key}".lstrip("."))
-            for key, value in values.items()
+            key: _replace(value, new, f"{path}.{key}".lstrip(".")) for key, value in values.items()
         }
     if isinstance(values, list | tuple):
-        return type(values)(_replace(value, new, name, path) for value in values)
-    return next(new, values) if any(find_secrets(values, name, path)) else values
-
-
-def _name(outer: object, key: object) -> object:
-    """All of a group such as `credentials` is secret."""
-    return outer if re.search("secret|credential", str(outer).lower()) else key
-
-
-def _is_users(path: str) -> bool:
-    """Only the user's own environments and agents take secrets."""
-    return bool(re.search(r"(^|\.)(kwargs|wrappers|agent)\.", path))
+        return type(values)(_replace(value, new, path) for value in values)
+    return next(new, values) if any(find_secrets(values, path)) else values

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from worldmodel.errors import UserError
+from worldmodel.errors import UserError, describe
 
 
 class _CurrentFolder:
@@ -52,8 +52,9 @@ def import_class(path: str, setting: str) -> Any:
     module, _, name = path.partition(":")
     try:
         return getattr(import_named(module), name)
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise UserError(f"Cannot load {setting}={path}: {error}.") from error
+    except Exception as error:  # importing runs the user's own code
+        hint = " Leave out the .py." * module.endswith(".py")
+        raise UserError(f"Cannot load {setting}={path}: {describe(error)}.{hint}") from error
 
 
 def import_optional(module: str, purpose: str, packages: str | None = None) -> ModuleType:

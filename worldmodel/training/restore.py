@@ -11,7 +11,7 @@ from worldmodel.errors import UserError, unknown
 from worldmodel.runs.artifacts import local_path
 from worldmodel.runs.checkpoints import Checkpoint, load_checkpoint
 from worldmodel.settings.parsing import Flat, flatten, imported_keys, is_under, require_named
-from worldmodel.settings.schema import NO_SIMULATOR, Config, InitSettings
+from worldmodel.settings.schema import NO_SIMULATOR, Config, InitSettings, Origin
 from worldmodel.training.agent import Agent, agent_class
 from worldmodel.training.architecture import build_twin, needed_settings
 
@@ -25,9 +25,11 @@ class Restore:
         assert init.checkpoint is not None
         self._init, self.source = init, init.checkpoint
         self._checkpoint = load_checkpoint(local_path(init.checkpoint))
+        self.origin = Origin.model_validate(self._checkpoint.config.get("origin", {}))
         self._patterns = list(init.load or ["*"])
         chosen = _select("init.load", self._patterns, self._checkpoint.weights)
         self._components = {_component(name) for name in chosen}
+        self._has_new_encoder = False
 
     def task_settings(self, user: Flat) -> Flat:
         """The checkpoint's task if the user names none; else the way that it saw its task."""
@@ -65,6 +67,12 @@ class Restore:
             for key in flatten(settings.model_dump(mode="json"))
             if (name := key.removeprefix("model.")) in by_name
         }
+        encoder = [key for key in saved if ".encoder." in key]
+        self._has_new_encoder = "encoder" not in self._components and any(
+            key in user for key in encoder
+        )
+        if self._has_new_encoder:  # the layer that reads it starts afresh, if it must
+            saved = {key: value for key, value in saved.items() if key not in encoder}
         for key in imported_keys(saved):  # only the user's own choice is ever imported
             named = {key: saved.pop(key)}
             if key.removesuffix(".type").rpartition(".")[2] in self._components:
@@ -126,16 +134,21 @@ class Restore:
         old, new = self._checkpoint.spaces, agent.context.spaces
         own, on_old_task = _shapes(agent, new), _shapes(agent, old)
         shared = self._components & {_component(name) for name in own}
+        refitted = {}
         for name in saved | on_old_task:
             wanted = _component(name) in shared and _matches(name, self._patterns)
-            if wanted and saved.get(name) != on_old_task.get(name):
+            if not wanted or (was := saved.get(name)) == (now := on_old_task.get(name)):
+                continue
+            if self._has_new_encoder and was and now and (was[0] == now[0] or _STATISTICS in name):
+                refitted[_layer(name)] = "afresh: the encoder changed"
+            else:
                 raise UserError(
                     f"{name} is {_shape(saved, name)} in {self._init.checkpoint} "
                     f"({self._checkpoint.settings['agent.name']}), but would be "
                     f"{_shape(on_old_task, name)} in {config.agent.name} on the same task. "
                     f"Leave {_component(name)} out of init.load, or use that checkpoint's agent."
                 )
-        changed = _changed_layers(agent, old, own, on_old_task)
+        changed = _changed_layers(agent, old, own, on_old_task) | refitted
         outcomes = {}
         for name in own:
             if not _matches(name, self._patterns):

@@ -10,6 +10,7 @@ from worldmodel.settings.parsing import (
     flatten,
     imported_keys,
     is_under,
+    over_saved,
     read_settings,
     require_named,
 )
@@ -33,7 +34,7 @@ def resumed_settings(run: RunFolder, checkpoint: Checkpoint, user: Flat) -> Flat
     """The user's settings over the run's own, so that new defaults leave an old run as it was."""
     saved = read_settings(run.config) if exists(run.config) else checkpoint.settings
     require_named(saved, user, "agent", "env", "eval.env")
-    settings = saved | user
+    settings = over_saved(saved, user)
     # At once: another agent would only complain of this one's settings.
     names = {key: settings[key] for key in ("agent.name", "env.name")}
     _refuse(run, _differences(checkpoint, names))

@@ -17,7 +17,7 @@ from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.naming import identify_weights
 from worldmodel.settings.formats import FORMAT_1_VERSION
 from worldmodel.settings.layers import check, resolve
-from worldmodel.settings.parsing import Flat, imported_keys, is_under
+from worldmodel.settings.parsing import Flat, imported_keys, is_under, over_saved
 from worldmodel.settings.schema import NO_SIMULATOR, Config, Origin
 from worldmodel.system import gl
 from worldmodel.system.version import code_version
@@ -72,7 +72,11 @@ def set_up(given: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exi
     )  # fmt: skip
     agent = build_agent(config, context)
     notes += agent.notes
-    origin = Origin(versions=(code_version(),), data=dataset.identity if dataset else None)
+    origin = Origin(
+        versions=(code_version(),),
+        data=dataset.identity if dataset else None,
+        raw_actions=bool(dataset and dataset.has_raw_actions),
+    )
     record = None
     if resumed:
         config, record = _resume(
@@ -81,6 +85,10 @@ def set_up(given: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exi
         episodes.load_state_dict(resumed.training["episodes"])
     else:
         if restore:
+            if evaluator and restore.origin.raw_actions:
+                from worldmodel.envs.gym_actions import check_units  # which loads Gymnasium
+
+                check_units(evaluator.simulator.adapters()[1], restore.origin)
             record = restore.apply(agent, config)
             origin = origin.model_copy(update={"init": identify_weights(restore.source)})
         config = config.model_copy(update={"origin": origin})
@@ -131,6 +139,7 @@ def _resume(
         versions=tuple(dict.fromkeys([*(past.versions or [FORMAT_1_VERSION]), code_version()])),
         init=past.init,
         data=config.origin.data,
+        raw_actions=config.origin.raw_actions,
         changes=(*past.changes, *listed),
     )
     lines = [f"Resuming from step {resumed.env_step:,}"]
@@ -143,7 +152,7 @@ def _inherit(user: Flat) -> tuple[Flat, Restore | None]:
     chosen, restore = check(user), None
     if chosen.init.checkpoint is not None:
         restore = Restore(chosen.init)
-        user = restore.task_settings(user) | user
+        user = over_saved(restore.task_settings(user), user)
     if chosen.data.episodes is not None:
         user = recording_settings(Path(chosen.data.episodes).expanduser()) | user
     return user, restore
