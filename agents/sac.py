@@ -32,6 +32,7 @@ class Sac(TransitionAgent):
             backend,
             self.encoder.parameters(),
             spaces.masked,
+            self.has_terminated_tensor,
         )
         self.sac.critic.scale = self.reward_scale
         self.components.update({"encoder": self.encoder, **self.sac.components})
@@ -40,13 +41,18 @@ class Sac(TransitionAgent):
         self._learn = backend.capture(self.learn)
 
     def act(self, step: Steps, state: Tensors, explore: bool) -> tuple[np.ndarray, Tensors]:
-        action, state = self._policy(fields_to_tensors(step, self.encoder.reads), state, explore)
-        return self.unless_prefilling(action, step, explore), state
+        noise = self.held_noise(step, explore, self.settings.sac.noise_hold)
+        action, state = self._policy(
+            fields_to_tensors(step, self.encoder.reads), state, explore, noise
+        )
+        return self.unless_prefilling(action, step, explore, noise), state
 
     @torch.no_grad()
-    def policy(self, step: Tensors, window: Tensors, explore: bool) -> tuple[Tensor, Tensors]:
+    def policy(
+        self, step: Tensors, window: Tensors, explore: bool, noise: Tensor | None = None
+    ) -> tuple[Tensor, Tensors]:
         features, window = self.encoder.encode_step(step, window)
-        return self.sac.actor.act(features, explore), window
+        return self.sac.actor.act(features, explore, noise), window
 
     def greedy(self, step: Tensors, state: Tensors) -> tuple[Tensor, Tensors]:
         return self.policy(step, state, explore=False)

@@ -43,6 +43,7 @@ _WORLD_MODEL_PRESETS: dict[str, Changes] = {
         "model.decoder.image": [[1024, 5, 2], [128, 5, 2], [64, 6, 2], [32, 6, 2]],
         "model.rssm": {"deterministic": 200, "stochastic": 30, "hidden": 200},
         "model.heads": [200, 200],
+        "model.robust_scales": False,
         "model.weights": dict.fromkeys(
             ["image", "state", "reward", "continuation", "prior", "posterior"], 1
         ),
@@ -62,11 +63,18 @@ _SAC_PRESETS: dict[str, Changes] = {
         "sac.average": 0,
         "sac.twins": "min",
         "sac.batch": 256,
+        "sac.huber": None,
+        "sac.noise_hold": 0,
     },
 }
 _FRAME_PRESETS: dict[str, Changes] = {
     "debug": {"encoder.image": [[8, 8, 8], [8, 2, 2]]},
-    "paper": {"activation": "relu", "layer_norm": False, "normalise": False},
+    "paper": {
+        "activation": "relu",
+        "layer_norm": False,
+        "normalise": False,
+        "robust_scales": False,
+    },
 }
 _TRANSITION_PRESETS: dict[str, Changes] = {
     "debug": {**_DEBUG_REPLAY, "gradient_steps": 2},
@@ -85,6 +93,14 @@ def _agent_keys(preset: str, *tables: dict[str, Changes]) -> Changes:
     for table in tables:
         changes |= flatten(table.get(preset, {}), "agent.")
     return changes
+
+
+def _sac_for_state(facts: Facts) -> Changes:
+    """These have not been measured from images."""
+    changes: Changes = {"huber": 20.0, "noise_hold": 0.75, "twins": "auto"}
+    if facts.action_repeat == 1:  # short decisions, so more of them make up a horizon
+        changes["discount"] = 0.99
+    return flatten(changes, "agent.sac.")
 
 
 def _one_thread_for_state(preset: str, facts: Facts) -> Changes:
@@ -117,6 +133,8 @@ class WorldModelAgentSettings(Settings):
 class Exploration(Schedule):
     mode: Literal["sample", "noise"] = "sample"
     """How to explore: `sample` from the policy, or add scheduled `noise` to its greedy action"""
+    novelty: NonNegativeFloat = 0.0
+    """Weight of a bonus for unusual latents, which fades over the task's first 50 rewards"""
 
 
 class Imagination(Settings):
@@ -124,18 +142,34 @@ class Imagination(Settings):
     """Decisions in each rollout that SAC learns from in the model. 0 turns imagination off"""
     rollouts: PositiveInt = 96
     """Rollouts imagined after each model update"""
+    until_termination: bool = False
+    """Whether imagination stops for good once a real episode has terminated"""
 
 
 class PlanetSacSettings(WorldModelAgentSettings):
     sac: SacSettings = SacSettings()
     exploration: Exploration = Exploration()
     imagination: Imagination = Imagination()
+    reads_state: bool | Literal["auto"] = False
+    """Whether SAC reads the state too, and imagines nothing. `auto`: if it has over 32 numbers"""
     warm_up: NonNegativeInt = 2
     """Latents that SAC skips at the start of a sequence, where the model has seen too little"""
     sac_updates: NonNegativeInt = 4
     """SAC updates after each model update. 0 trains the model alone"""
     pooled_batches: PositiveInt = 8
     """How many of the latest model updates SAC draws its transitions from"""
+
+    @classmethod
+    def defaults(cls, facts: Facts) -> Changes:
+        if facts.images:
+            return super().defaults(facts)
+        own = {
+            "model.robust_scales": True,
+            "reads_state": "auto",
+            "imagination.until_termination": True,
+            "exploration.novelty": 0.3,
+        }
+        return super().defaults(facts) | _sac_for_state(facts) | flatten(own, "agent.")
 
     @classmethod
     def under_preset(cls, preset: str, facts: Facts) -> Changes:
@@ -148,7 +182,8 @@ class PlanetSacSettings(WorldModelAgentSettings):
                 "sac.batch": 2300,  # as many as a model batch holds
                 "pooled_batches": 1,
                 "imagination.steps": 0,
-                "exploration.mode": "noise",
+                "exploration": {"mode": "noise", "novelty": 0},
+                "reads_state": False,
             },
         }
         changes = _agent_keys(preset, _WORLD_MODEL_PRESETS, _SAC_PRESETS, own)
@@ -198,7 +233,9 @@ class ModelFreeSacSettings(TransitionSettings):
 
     @classmethod
     def defaults(cls, facts: Facts) -> Changes:
-        return {"agent.sac.batch": 64, "agent.replay.steps_per_update": 24} if facts.images else {}
+        if facts.images:
+            return {"agent.sac.batch": 64, "agent.replay.steps_per_update": 24}
+        return _sac_for_state(facts) | {"agent.robust_scales": True}
 
     @classmethod
     def under_preset(cls, preset: str, facts: Facts) -> Changes:

@@ -74,13 +74,18 @@ def rules() -> Iterator[str]:
         yield f"| {words(rule['when'])} | {words(flatten(rule['set']))} |"
     for agent in shipped_agents():
         defaults = settings_class(agent).defaults
-        always = flatten(defaults(Facts("gym:", images=True)))
-        on_state = flatten(defaults(Facts("gym:", images=False)))
+        always = flatten(defaults(Facts("gym:", images=True, action_repeat=2)))
+        on_state = flatten(defaults(Facts("gym:", images=False, action_repeat=2)))
         shared = {key: value for key, value in always.items() if on_state.get(key) == value}
         cases: list[tuple[dict, dict, dict]] = [
             ({}, shared, {}),
             ({"images": True}, always, shared),
             ({"images": False}, on_state, shared),
+            (
+                {"images": False, "env.action_repeat": 1},
+                flatten(defaults(Facts("gym:", False))),
+                on_state,
+            ),
         ]
         for pattern, task in TASKS.items():
             broader = TASKS["dmc:*"] if pattern == "dmc:cartpole-*" else "gym:"

@@ -295,6 +295,7 @@ class Slow(Locked):
 
 SPACES = {
     "box": spaces.Box(-1, 1, (2,)),
+    "far": spaces.Box(50, 51, (2,)),
     "scalar": spaces.Box(-5, 1e6, (), np.float64),
     "matrix": spaces.Box(np.float32([[0, -3], [2, 7]]), np.float32([[1, 5], [2, 9]])),
     "discrete": spaces.Discrete(3, start=-1),

@@ -1,9 +1,11 @@
-"""Noise on a greedy action, on a schedule."""
+"""Noise on a greedy action, on a schedule, and a bonus for reaching unusual states."""
 
 import torch
 from torch import Tensor
 
 from worldmodel.settings.learning import Schedule
+
+_NEIGHBOURS = 6  # about as many as a latent's own sequence puts among the references
 
 
 def scale_at(schedule: Schedule, env_step: int) -> Tensor:
@@ -21,3 +23,11 @@ def perturb(action: Tensor, scale: Tensor, choices: int, mask: Tensor | None = N
         return torch.where(redraw, torch.randint_like(action, choices), action)
     allowed = ((1 + torch.rand(mask.shape, device=mask.device)) * mask).argmax(-1)
     return torch.where(redraw, allowed.view_as(action), action)
+
+
+def novelty(points: Tensor, references: Tensor) -> Tensor:
+    """How far each of (..., size) lies from its neighbours among (n, size), over their spread."""
+    squares = points.square().sum(-1, keepdim=True) + references.square().sum(-1)
+    squares = (squares - 2 * points @ references.T).clamp(min=0)  # (..., n)
+    nearest = squares.topk(min(_NEIGHBOURS, len(references)), largest=False).values
+    return (nearest[..., -1] / (references.var(0, correction=0).sum() + 1e-12)).sqrt()

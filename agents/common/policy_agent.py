@@ -28,7 +28,7 @@ class PolicyAgent(Agent):
         self.components.update({"encoder": self.encoder, "actor": self.actor})
         if has_critic:
             self.critic = mlp(self.encoder.size, settings.layers, 1, settings, gain=0.0)
-            self.reward_scale = RewardScale(settings.normalise)
+            self.reward_scale = RewardScale(settings.normalise, settings.robust_scales)
             parts = {"online": self.critic, "scale": self.reward_scale}
             self.components["critic"] = nn.ModuleDict(parts)
         self.components.to(backend.device)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from worldmodel.backend import Backend
@@ -47,12 +48,16 @@ class Actor(nn.Module):
 
             self.register_load_state_dict_post_hook(restore_temperature)
 
-    def act(self, features: Tensor, explore: bool) -> Tensor:
-        """A draw from the policy, or else the averaged policy's likeliest action."""
+    def act(self, features: Tensor, explore: bool, noise: Tensor | None = None) -> Tensor:
+        """A draw from the policy, or else the averaged policy's likeliest action.
+
+        `noise` is standard normal, and is drawn afresh if it is not given.
+        """
         if not explore:
             outputs = self.allowed(self.average(features), features)
             return outputs.argmax(-1) if self.discrete else outputs[:, : self.actions].tanh()
-        noise = torch.randn(len(features), self.actions, device=features.device)
+        if noise is None:
+            noise = torch.randn(len(features), self.actions, device=features.device)
         if self.discrete:
             return sample_categorical(self.allowed(self.network(features), features), noise)
         mean, log_std = self.gaussian(features)
@@ -111,12 +116,13 @@ class SacHead:
         backend: Backend,
         encoder: Iterable[Tensor] = (),
         masked: bool = False,
+        has_terminated: Tensor | None = None,
     ) -> None:
         """The critic's loss also trains the `encoder` parameters that made the features.
 
-        If `masked`, the features end in the action mask.
+        If `masked`, the features end in the action mask. `has_terminated` is for `twins=auto`.
         """
-        self.settings, self._backend = settings, backend
+        self.settings, self._backend, self._has_terminated = settings, backend, has_terminated
         self.actor = Actor(inputs, actions, discrete, settings, masked).to(backend.device)
         self.critic = Critic(TwinQ(inputs, actions, discrete, settings)).to(backend.device)
         self.components = {"actor": self.actor, "critic": self.critic}
@@ -164,7 +170,11 @@ class SacHead:
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> Tensor:
         error = self.critic.online(batch.features, batch.action) - self.target(batch, noise)
-        return masked_mean(error.square().mean(0), batch.valid)
+        if huber := self.settings.huber:
+            loss = 2 * F.huber_loss(error, torch.zeros_like(error), "none", huber)
+        else:
+            loss = error.square()
+        return masked_mean(loss.mean(0), batch.valid)
 
     def actor_losses(self, batch: Transitions, noise: Tensor) -> tuple[Tensors, Tensor]:
         """The actor's and the temperature's, and the policy's mean entropy."""
@@ -189,13 +199,17 @@ class SacHead:
 
     def soft_value(self, critic: TwinQ, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The policy's value, by both twins, with its entropy bonus; and that entropy."""
-        # The lower twin is the published choice, but its pessimism slowed learning from state.
-        join = torch.mean if self.settings.twins == "mean" else torch.amin
         if self.actor.discrete:
             logits = self.actor.allowed(self.actor.network(features), features)
-            value = (logits.softmax(-1) * join(critic(features), 0)).sum(-1)
+            value = (logits.softmax(-1) * self.join(critic(features))).sum(-1)
             entropy = categorical_entropy(logits)
         else:
             action, log_prob = squashed_gaussian(*self.actor.gaussian(features), noise)
-            value, entropy = join(critic(features, action), 0), -log_prob
+            value, entropy = self.join(critic(features, action)), -log_prob
         return value + self.actor.log_temperature.detach().exp() * entropy, entropy
+
+    def join(self, twins: Tensor) -> Tensor:
+        """The lower twin slows learning, but pays where too much hope ends an episode."""
+        if self.settings.twins == "auto" and self._has_terminated is not None:
+            return torch.where(self._has_terminated, twins.amin(0), twins.mean(0))
+        return twins.amin(0) if self.settings.twins == "min" else twins.mean(0)

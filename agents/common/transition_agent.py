@@ -20,7 +20,9 @@ class TransitionAgent(ReplayAgent):
         self.encoder = FrameEncoder(
             context.spaces.observations, settings, context.spaces.mask_size
         ).to(context.backend.device)
-        self.reward_scale = RewardScale(settings.normalise).to(context.backend.device)
+        self.reward_scale = RewardScale(settings.normalise, settings.robust_scales).to(
+            context.backend.device
+        )
         self._draw = self._capture_sampling()
 
     def initial_state(self, batch: int) -> Tensors:

@@ -25,8 +25,9 @@ import worldmodel
 from worldmodel.agents.common.transitions import Transitions
 from worldmodel.agents.planet_sac import TransitionPool
 from worldmodel.backend import Backend, compiler_fault
-from worldmodel.data.steps import select
+from worldmodel.data.steps import Spaces, select
 
+NO_BONUS = "agent.exploration.novelty=0"
 every_kind = pytest.mark.parametrize(
     "spaces", [STATE, DISCRETE, BOTH], ids=["state", "discrete", "both"]
 )
@@ -36,7 +37,7 @@ every_kind = pytest.mark.parametrize(
 def test_no_sac_gradient_can_reach_the_world_model(spaces):
     """Each optimiser takes only its own gradients, so this looks at what SAC is given."""
     agent = make_agent(spaces=spaces)
-    groups, _ = agent.update_model(mixed_batch(spaces))
+    groups, _ = agent.update_model(mixed_batch(spaces), agent.imagines)
     assert len(groups) == 2 and gradients(agent)["model"].any()
     assert not any(part.requires_grad for group in groups for part in group)
     sac_parameters = {p for name in ("actor", "critic") for p in agent.optimisers[name].parameters}
@@ -57,7 +58,9 @@ def posterior_of(agent, batch):
 
 def targets_and_values(episode, n_step):
     """SAC's targets along an episode, and the soft value of each latent."""
-    agent = make_agent("agent.warm_up=0", f"agent.sac.n_step={n_step}", "agent.sac.discount=0.5")
+    agent = make_agent(
+        NO_BONUS, "agent.warm_up=0", f"agent.sac.n_step={n_step}", "agent.sac.discount=0.5"
+    )
     shake(agent.components)
     batch = as_batch(episode)
     posterior = posterior_of(agent, batch)
@@ -88,7 +91,9 @@ def test_a_time_out_bootstraps_from_its_own_last_observation():
 
 @pytest.mark.parametrize("past", [0, 1])
 def test_terminal_transitions_and_one_step_episodes_are_sampled_like_any_other(past):
-    agent = make_agent("agent.batch=8000", "agent.sac.n_step=1", "agent.model.normalise=false")
+    agent = make_agent(
+        NO_BONUS, "agent.batch=8000", "agent.sac.n_step=1", "agent.model.normalise=false"
+    )
     lengths = [1, 14, 3, 1]
     feed(
         agent,
@@ -168,7 +173,9 @@ def test_the_tuned_path_agrees_with_plain_fp32(bf16, compiles, tolerance):
 
 @pytest.mark.parametrize("goes_on", [0.9, 0.1])
 def test_imagined_transitions_respect_real_and_predicted_ends(goes_on):
-    agent = make_agent("agent.imagination={steps: 2, rollouts: 50}", "agent.sac.discount=0.5")
+    agent = make_agent(
+        NO_BONUS, "agent.imagination={steps: 2, rollouts: 50}", "agent.sac.discount=0.5"
+    )
     for head, output in (
         (agent.model.reward.network, 1),
         (agent.model.continuation, np.log(goes_on / (1 - goes_on))),
@@ -246,3 +253,38 @@ def test_the_scale_of_the_rewards_changes_nothing(tmp_path):
     assert usual["reward.network.2.weight"].any()
     for prize in (2.0**-12, 2.0**20):  # powers of two, so that rounding is the same too
         assert_close(trained(prize), usual, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(("size", "reads"), [(32, False), (33, True)])
+def test_sac_reads_a_large_state_beside_the_latent_and_then_imagines_nothing(size, reads):
+    spaces = Spaces({"state": (size,)}, 2, discrete=False)
+    agent, batch = make_agent("agent.warm_up=0", spaces=spaces), mixed_batch(spaces)
+    (real, *imagined), _ = agent.update_model(batch, agent.imagines)
+    assert len(imagined) == (not reads)
+    expected = batch["state"][:-1].flatten(0, 1)[:, : size * reads]
+    assert_close(real.features[:, agent.model.rssm.size :], expected)
+
+
+@pytest.mark.parametrize("stops", [False, True])
+def test_imagined_rows_leave_the_pool_once_an_episode_has_terminated(stops):
+    agent = make_agent(f"agent.imagination.until_termination={stops}", "agent.pooled_batches=1")
+    sizes = []
+    for terminal in (False, True):
+        feed(agent, make_episode(3, terminal=terminal))
+        agent.learn(mixed_batch(STATE))
+        sizes.append(len(agent.pool.state_dict()[-1]))
+    real, imagined = 3 * 4, 3 * 8
+    assert sizes == [real + imagined, real + imagined * (not stops)]
+
+
+@pytest.mark.parametrize(
+    ("words", "discount"),
+    [
+        ("env=gym:Pendulum-v1", 0.99),
+        ("env=gym:Pendulum-v1 env.action_repeat=2", 0.98),
+        ("env=dmc:walker-walk", 0.98),
+        ("env=dmc:walker-walk env.action_repeat=1", 0.99),
+    ],
+)
+def test_the_discount_follows_the_action_repeat(words, discount):
+    assert make_agent(*words.split()).settings.sac.discount == discount

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from helpers import CPU, shake
+from helpers import CPU, feed, make_agent, make_episode, shake
 from torch import distributions
 from torch.testing import assert_close
 
@@ -155,3 +155,24 @@ def test_gradients_are_clipped_and_their_norm_is_that_before_clipping():
         applied = torch.cat([mean.flatten() for mean in optimiser.means]).norm() / 0.1
         assert applied.item() == pytest.approx(0.01, rel=1e-3)
         assert optimiser.gradient_norm > 0.1
+
+
+def test_a_critics_loss_grows_linearly_beyond_the_huber_limit():
+    sac, batch, noise = make(discrete=False, huber=5)
+    small = sac.critic_loss(batch, noise)
+    assert_close(small, make(discrete=False)[0].critic_loss(batch, noise))
+    far, farther = (
+        sac.critic_loss(batch._replace(reward=batch.reward + shift), noise) for shift in (100, 101)
+    )
+    assert (farther - far).item() == pytest.approx(10, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["planet_sac", "sac"])
+def test_the_lower_twin_counts_once_an_episode_has_terminated_even_after_resuming(name):
+    agent, resumed = make_agent(f"agent={name}"), make_agent(f"agent={name}")
+    twins = torch.tensor([1.0, 3.0])
+    feed(agent, make_episode(3))
+    assert agent.sac.join(twins) == 2
+    feed(agent, make_episode(3, terminal=True))
+    resumed.load_state_dict(agent.state_dict())
+    assert agent.sac.join(twins) == resumed.sac.join(twins) == 1

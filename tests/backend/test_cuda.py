@@ -13,6 +13,7 @@ from helpers import (
     BOTH,
     DISCRETE,
     PLUGGED_IN,
+    STATE,
     feed,
     gradients,
     make_agent,
@@ -47,6 +48,20 @@ needs_hardware = pytest.mark.skipif(IS_STAND_IN, reason="needs a GPU, not the st
 def graphed(function):
     backend = Backend(CUDA)
     return Graphed(function, GraphStream(CUDA), backend.guards, backend.fall_back)
+
+
+def test_graphs_follow_a_first_termination_that_comes_after_their_capture():
+    weights = []
+    for graphs in (False, True):
+        agent = make_agent(backend=Backend(CUDA, cuda_graphs=graphs))
+        shake(agent.components)
+        start = torch.nn.utils.parameters_to_vector(agent.sac.critic.parameters()).detach()
+        for terminal in (False, True):
+            feed(agent, make_episode(3, terminal=terminal))
+            for _ in range(WARM_UP_CALLS + 3):
+                agent.learn(mixed_batch(STATE, CUDA))
+        weights.append(torch.nn.utils.parameters_to_vector(agent.sac.critic.parameters()) - start)
+    assert relative_error(weights[1].detach(), weights[0].detach()) < 1e-3
 
 
 @pytest.mark.parametrize("spaces", [BOTH, DISCRETE], ids=["both", "discrete"])

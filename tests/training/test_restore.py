@@ -24,9 +24,10 @@ def restore(source, folder, *words):
     """The names of the tensors that the new run started from the source's."""
     worldmodel.train(*DEBUG, *words, f"init.checkpoint={source}", seed=5, logdir=folder)
     saved, start = weights_of(source), weights_of(folder / "checkpoints/0")
-    return {name for name in start if name in saved and torch.equal(start[name], saved[name])}, set(
-        start
-    )
+    for name in ("count", "best_two"):  # the new task's rewards set the scale
+        start.pop(f"reward.scale.{name}", None)
+    loaded = {name for name in start if name in saved and torch.equal(start[name], saved[name])}
+    return loaded, set(start)
 
 
 def layers(names):
@@ -97,7 +98,7 @@ def test_only_the_layers_that_touch_a_change_start_afresh(source, tmp_path, chan
 
 def test_a_layer_that_fits_only_by_chance_starts_afresh(source, tmp_path):
     """Four choices take as many outputs as two Gaussians."""
-    loaded, _ = restore(source, tmp_path, "env=gridworld:random")
+    loaded, _ = restore(source, tmp_path, "env=gridworld:random", "agent.reads_state=false")
     assert weights_of(source)["actor.network.2.weight"].shape == (4, 7)
     assert "actor.network.2.weight" not in loaded
     assert "actor.network.0.weight" in loaded

@@ -20,7 +20,9 @@ class FrameEncoder(Encoder):
         stacked = dict(shapes)
         if image := shapes.get("image"):
             stacked["image"] = (*image[:2], image[2] * settings.frames)
-        super().__init__(stacked, settings.encoder, settings, settings.normalise)
+        super().__init__(
+            stacked, settings.encoder, settings, settings.normalise, settings.robust_scales
+        )
         self._frame_shape = image
         self.frames = settings.frames if image else 1
         self.size += mask_size

@@ -23,7 +23,12 @@ class Encoder(nn.Module):
     """Standardised observations with any leading axes to embeddings (..., size)."""
 
     def __init__(
-        self, shapes: Shapes, settings: EncoderSettings, style: LayerStyle, normalise: bool
+        self,
+        shapes: Shapes,
+        settings: EncoderSettings,
+        style: LayerStyle,
+        normalise: bool,
+        robust: bool,
     ) -> None:
         super().__init__()
         self._bin_width = 2 ** (8 - settings.image_bits)
@@ -33,7 +38,7 @@ class Encoder(nn.Module):
             self.shapes["image"] = (*[math.ceil(self._side / self._shrink)] * 2, image[2])
         shapes = self.shapes
         self.statistics = nn.ModuleDict(
-            {key: Standardiser(shape, normalise) for key, shape in shapes.items()}
+            {key: Standardiser(shape, normalise, robust) for key, shape in shapes.items()}
         )
         self.size = 0
         if "image" in shapes:

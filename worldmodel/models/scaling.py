@@ -6,6 +6,12 @@ from torch import Tensor, nn
 from worldmodel.models.freezing import any_frozen
 from worldmodel.models.precision import compute_dtype
 
+_MAX_DEVIATIONS = 10.0
+_WILD_SPREADS = 100.0
+# A typical reward is scaled to a quarter, which leaves bounded rewards much as the largest would.
+_SCALE_OVER_TYPICAL = 4.0
+_MAX_SCALED_PRIZE = 10.0
+
 
 class Standardiser(nn.Module):
     """Subtracts each element's running mean and divides by a running deviation.
@@ -18,10 +24,10 @@ class Standardiser(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, shape: tuple[int, ...], enabled: bool = True) -> None:
+    def __init__(self, shape: tuple[int, ...], enabled: bool = True, robust: bool = False) -> None:
         super().__init__()
-        self.enabled = enabled
-        self._is_image = len(shape) > 1
+        self.enabled, self._is_image = enabled, len(shape) > 1
+        self.robust = robust and not self._is_image
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.full(shape, 128.0 if self._is_image else 0.0))
         variance = torch.tensor(255.0**2) if self._is_image else torch.ones(shape)
@@ -31,7 +37,7 @@ class Standardiser(nn.Module):
         """Take in (count, *shape) new values."""
         if not self.enabled or any_frozen(self.buffers()):
             return
-        values = values.float()
+        values = self._tamed(values.float()) if self.robust else values.float()
         self.count += len(values)
         share = len(values) / self.count
         mean = values.mean(0)
@@ -48,11 +54,28 @@ class Standardiser(nn.Module):
             return flat.sub_(mean.to(dtype)).mul_(self._deviation().reciprocal()).view_as(values)
         scaled = (values - self.mean) / self._deviation()
         # An element that has been constant so far would otherwise explode when it first moves.
-        limit = torch.where(self.count > 0, 10.0, torch.inf)
+        limit = torch.where(self.count > 0, _MAX_DEVIATIONS, torch.inf)
         return scaled.clamp(-limit, limit)
 
     def invert(self, scaled: Tensor) -> Tensor:
         return scaled * self._deviation() + (self.mean.round() if self._is_image else self.mean)
+
+    def saturates(self, values: Tensor) -> Tensor:
+        """Whether each element lies so far out that `forward` clamps it."""
+        return self(values).abs() >= _MAX_DEVIATIONS
+
+    def _tamed(self, values: Tensor) -> Tensor:
+        """Without the rare reading that lies far outside the range of all the others."""
+        rare = 1 + len(values) // 1000
+        if len(values) < 4 * rare:
+            return values
+        ordered = values.sort(0).values
+        low, high = ordered[rare], ordered[-1 - rare]
+        spread = torch.maximum(high - low, self.variance.sqrt() * (self.count > 0))
+        nearest = values.clamp(low, high)
+        # With no spread, nothing tells a wild reading from a flag that is seldom set.
+        is_wild = ((values - nearest).abs() > _WILD_SPREADS * spread) & (spread > 0)
+        return torch.where(is_wild, nearest, values)
 
     def _deviation(self) -> Tensor:
         if self._is_image:
@@ -64,18 +87,41 @@ class Standardiser(nn.Module):
 class RewardScale(nn.Module):
     """Divides by the largest reward seen. Unlike a deviation, that suits constant and sparse
     rewards, and soon stops changing. Until a reward is tracked, the scale is 1.
+
+    If `robust`, the scale is at most a few times a typical reward, so that one huge penalty does
+    not make all others vanish. Typical is the squared mean root of the nonzero magnitudes.
+    A prize that has been won twice is kept within the range that a critic learns quickly.
     """
 
     largest: Tensor
+    mean_root: Tensor
+    count: Tensor
+    best_two: Tensor
 
-    def __init__(self, enabled: bool = True) -> None:
+    def __init__(self, enabled: bool = True, robust: bool = False) -> None:
         super().__init__()
-        self.enabled = enabled
+        self.enabled, self.robust = enabled, robust
         self.register_buffer("largest", torch.zeros(()))
+        if robust:
+            self.register_buffer("mean_root", torch.zeros(()))
+            self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+            self.register_buffer("best_two", torch.zeros(2))
 
     def track(self, rewards: Tensor) -> None:
-        if self.enabled and not any_frozen(self.buffers()):
-            self.largest.clamp_(min=rewards.abs().max())
+        if not self.enabled or any_frozen(self.buffers()):
+            return
+        self.largest.clamp_(min=rewards.abs().max())
+        if self.robust:
+            self.count += (new := (rewards != 0).sum())
+            change = rewards.abs().sqrt().sum() - new * self.mean_root
+            self.mean_root += change / self.count.clamp(min=1)
+            self.best_two.copy_(torch.cat([self.best_two, rewards]).topk(2).values)
+
+    def start_new_task(self) -> None:
+        """Keep the scale only until the new task's first rewards arrive."""
+        if self.robust and not any_frozen(self.buffers()):
+            self.count.zero_()
+            self.best_two.zero_()
 
     def forward(self, rewards: Tensor) -> Tensor:
         return rewards / self._scale()
@@ -84,4 +130,8 @@ class RewardScale(nn.Module):
         return scaled * self._scale()
 
     def _scale(self) -> Tensor:
-        return torch.where(self.largest > 0, self.largest, 1.0)
+        scale = self.largest
+        if self.robust:
+            typical = _SCALE_OVER_TYPICAL * self.mean_root.square()
+            scale = scale.minimum(typical.maximum(self.best_two[1] / _MAX_SCALED_PRIZE))
+        return torch.where(self.largest > 0, scale, 1.0)

@@ -27,12 +27,19 @@ class ModelLosses(NamedTuple):
 class RewardHead(nn.Module):
     def __init__(self, inputs: int, settings: WorldModelSettings) -> None:
         super().__init__()
-        self.scale = RewardScale(settings.normalise)
+        self.scale = RewardScale(settings.normalise, settings.robust_scales)
         self.network = mlp(inputs, settings.heads, 1, settings, gain=0.0)
 
     def forward(self, features: Tensor) -> Tensor:
         """The reward, in units of `scale`."""
         return self.network(features).squeeze(-1)
+
+    def error(self, features: Tensor, reward: Tensor) -> Tensor:
+        """Half the squared error. A robust scale lets rewards pass 1, so there it is Huber's."""
+        predicted, scaled = self(features), self.scale(reward)
+        if self.scale.robust:
+            return F.huber_loss(predicted, scaled, reduction="none")
+        return 0.5 * (predicted - scaled).square()
 
 
 class WorldModel(nn.Module):
@@ -43,7 +50,9 @@ class WorldModel(nn.Module):
     ) -> None:
         super().__init__()
         self.settings = settings
-        self.encoder = Encoder(shapes, settings.encoder, settings, settings.normalise)
+        self.encoder = Encoder(
+            shapes, settings.encoder, settings, settings.normalise, settings.robust_scales
+        )
         self.rssm = Rssm(self.encoder.size, actions, settings.rssm, settings)
         self.decoder = Decoder(self.rssm.size, self.encoder.shapes, settings.decoder, settings)
         self.reward = RewardHead(self.rssm.size, settings)
@@ -66,8 +75,7 @@ class WorldModel(nn.Module):
         terms = self._reconstruction_errors(batch, features)
 
         # Just after a reset, the step that earned the reward has not been seen.
-        error = self.reward(features) - self.reward.scale(batch["reward"])
-        terms["reward"] = masked_mean(0.5 * error.square(), ~_resets(batch))
+        terms["reward"] = masked_mean(self.reward.error(features, batch["reward"]), ~_resets(batch))
         goes_on = ~(batch["is_terminal"] | batch["is_past_terminal"])
         logits = self.continuation(features).squeeze(-1)
         terms["continuation"] = F.binary_cross_entropy_with_logits(logits, goes_on.float())

@@ -23,6 +23,7 @@ class Facts:
 
     env: str  # its name, such as dmc:walker-walk
     images: bool  # whether the agent sees any
+    action_repeat: int = 1
 
 
 class Settings(BaseModel):

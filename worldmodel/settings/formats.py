@@ -23,6 +23,16 @@ def _implied_by_format_1(stored: dict[str, Any]) -> dict[str, Any]:
         implied |= {"env.infer_keys": False, "env.action_mask": None}
         if stored.get("env.obs") != "state":
             implied["env.scale_images"] = False
+    # Each group of settings is known by a key that it alone has, as the agent may be the user's.
+    if "agent.sac.polyak" in stored:
+        implied |= {"agent.sac.huber": None, "agent.sac.noise_hold": 0.0}
+    if "agent.model.free_nats" in stored:
+        implied["agent.model.robust_scales"] = False
+    if "agent.pooled_batches" in stored:
+        implied |= {"agent.reads_state": False, "agent.imagination.until_termination": False}
+        implied["agent.exploration.novelty"] = 0.0
+    if "agent.encoder.image_bits" in stored:
+        implied["agent.robust_scales"] = False
     if stored.get("data.episodes") is not None:
         implied |= {"data.layout": "steps", "data.check": False}
     return implied

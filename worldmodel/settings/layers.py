@@ -46,9 +46,13 @@ def apply_layers(user: Flat, images: bool, schema: type[Settings] | None = None)
     chosen = check(user)
     agent, preset = chosen.agent.name, chosen.preset or "cpu"
     schema = schema or (Settings if ":" in agent else _settings_class(agent))
-    facts = Facts(chosen.env.name, images)
     flat: Flat = {"agent.name": agent, "env.name": chosen.env.name}
-    flat |= _matching_rules("envs/*", chosen) | flatten(schema.defaults(facts))
+    flat |= _matching_rules("envs/*", chosen)
+    repeat = chosen.env.action_repeat
+    if "env.action_repeat" not in user:
+        repeat = flat.get("env.action_repeat", repeat)
+    facts = Facts(chosen.env.name, images, repeat)
+    flat |= flatten(schema.defaults(facts))
     flat |= _matching_rules(f"presets/{preset}", chosen) | flatten(
         schema.under_preset(preset, facts)
     )

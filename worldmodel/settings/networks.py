@@ -101,6 +101,8 @@ class FrameSettings(LayerStyle):
     """How many of the latest images are stacked into one observation"""
     normalise: bool = True
     """Whether observations and rewards are [scaled](architecture.md#scales) as they come"""
+    robust_scales: bool = False
+    """Whether scaling follows typical rewards, not the largest, and skips wild readings"""
 
 
 class PolicySettings(FrameSettings):

@@ -26,6 +26,10 @@ class SacSettings(LayerStyle):
     """Adam's learning rate for the actor, the critics and the temperature"""
     max_gradient_norm: PositiveFloat | None = None
     """The actor's and the critics' gradients are each clipped to this norm. Unset: no clipping"""
+    huber: PositiveFloat | None = None
+    """Beyond this error, in scaled rewards, a critic's loss grows linearly. Unset: its square"""
+    noise_hold: Fraction = 0.0
+    """The chance of reusing exploration noise, in random episodes and until 50 positive rewards"""
     batch: PositiveInt = 128
     """Transitions in a SAC update"""
     discount: Fraction = 0.98
@@ -36,6 +40,6 @@ class SacSettings(LayerStyle):
     """The share of the target critics' weights that an update keeps"""
     average: Fraction = 0.9975
     """The share that an update keeps of the averaged actor, which acts in evaluation"""
-    twins: Literal["mean", "min"] = "mean"
-    """How the two critics' values are joined: `mean`, or the published and pessimistic `min`"""
+    twins: Literal["mean", "min", "auto"] = "mean"
+    """How the critics' values are joined. `auto`: their `mean` until a termination, then `min`"""
     temperature: TemperatureSettings = TemperatureSettings()

@@ -65,6 +65,8 @@ class WorldModelSettings(LayerStyle):
     """How many steps ahead latent overshooting predicts. Below 2, it is off"""
     normalise: bool = True
     """Whether observations and rewards are [scaled](architecture.md#scales) as they come"""
+    robust_scales: bool = False
+    """Whether scaling follows typical rewards, not the largest, and skips wild readings"""
 
     @model_validator(mode="after")
     def _weighs_only_known_terms(self) -> Self:

@@ -126,6 +126,7 @@ class Evaluator:
         self._envs = [Env(settings, seeds, borrowed) for seeds in self._seeds]
         self.spaces, self.simulator = self._envs[0].spaces, self._envs[0].simulator
         self.state_parts = self.simulator.state_parts if "state" in self.spaces.observations else []
+        self.example: Steps = {}  # a step of the task, once `check_task` has taken one
         self.borrows, self.notes = borrowed is not None, self._envs[0].notes
         if self.borrows:
             self.notes.append("One simulator serves training and, between episodes, evaluation.")
@@ -137,6 +138,7 @@ class Evaluator:
             step = env.step(self.spaces.blank_action())[0]
             while (step := env.step(first_allowed(step, self.spaces))[0])["is_first"]:
                 pass
+            self.example = step
             needs_images = "state" not in step or env.settings.obs == "both"
             if needs_images and self._stays_blank(step):
                 raise UserError(

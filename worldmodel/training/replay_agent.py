@@ -15,6 +15,9 @@ from worldmodel.data.storage import Storage
 from worldmodel.settings.learning import ReplaySettings
 from worldmodel.training.agent import Agent, Context, to_tensors
 
+# After this many rewards, a task shows the way by itself, and aids to exploring stop.
+FIRST_REWARDS = 50
+
 
 class ReplayAgent(Agent):
     """Its settings have a `replay` group. Nothing overwrites the steps of a dataset."""
@@ -40,8 +43,12 @@ class ReplayAgent(Agent):
         if self.replay.device == backend.device:
             self._sample = backend.graph(self.replay.sample)
         self._rng = np.random.default_rng(context.seed)
+        self._noise: np.ndarray | None = None
+        self._positive_rewards = 0
         self.updates = 0
         self.env_step_tensor = torch.zeros((), device=backend.device)  # for captured code to read
+        self.has_terminated = False  # whether any step in replay so far has ended its task
+        self.has_terminated_tensor = torch.tensor(False, device=backend.device)
         self._paid_steps = 0.0  # those that have had their share of updates
 
     @abstractmethod
@@ -59,11 +66,34 @@ class ReplayAgent(Agent):
     def random_actions(self, count: int, mask: np.ndarray | None = None) -> np.ndarray:
         return self.context.spaces.random_actions(count, self._rng, mask)
 
-    def unless_prefilling(self, action: Tensor, step: Steps, explore: bool) -> np.ndarray:
-        """The policy's actions or, until replay has enough to learn from, random ones."""
-        if explore and self.is_prefilling:
+    def held_noise(self, step: Steps, explore: bool, hold: float) -> Tensor | None:
+        """Standard normal noise for each action, kept from the last decision with chance `hold`.
+
+        Pushing one way for a while reaches states that fresh noise never does. But it hides quick
+        movements, so once the policy acts, noise is only kept until the task has begun to pay.
+        """
+        if not (explore and hold):
+            return None
+        shape = (len(step["is_first"]), self.context.spaces.action_size)
+        fresh = self._rng.standard_normal(shape, np.float32)
+        if self._noise is not None and self._noise.shape == shape:
+            is_kept = (self._rng.random(shape[0]) < hold) & ~step["is_first"]
+            is_kept &= self.is_prefilling or self._positive_rewards < FIRST_REWARDS
+            fresh[is_kept] = self._noise[is_kept]
+        self._noise = fresh
+        return torch.from_numpy(fresh)
+
+    def unless_prefilling(
+        self, action: Tensor, step: Steps, explore: bool, noise: Tensor | None = None
+    ) -> np.ndarray:
+        """The policy's actions or, until replay has enough to learn from, uniformly random ones."""
+        if not (explore and self.is_prefilling):
+            return action.cpu().numpy()
+        if noise is None:
             return self.random_actions(len(action), step.get("action_mask"))
-        return action.cpu().numpy()
+        if self.context.spaces.discrete:
+            return np.where(step.get("action_mask", True), noise.numpy(), -np.inf).argmax(-1)
+        return torch.erf(noise / 2**0.5).numpy()
 
     def start(self) -> None:
         self._load_dataset(is_new=True)
@@ -92,6 +122,9 @@ class ReplayAgent(Agent):
         return {
             "recorder": self._recorder.state_dict(),
             "random": self._rng.bit_generator.state,
+            "noise": self._noise,
+            "positive_rewards": self._positive_rewards,
+            "has_terminated": self.has_terminated,
             "updates": self.updates,
             "paid_steps": self._paid_steps,
             "dataset_steps": self.context.dataset.steps if self.context.dataset else 0,
@@ -100,6 +133,9 @@ class ReplayAgent(Agent):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._recorder.load_state_dict(state["recorder"])
         self._rng.bit_generator.state = state["random"]
+        self._noise = state.get("noise")  # format 1 lacks these three
+        self._positive_rewards = state.get("positive_rewards", 0)
+        self._note_termination(state.get("has_terminated", False))
         self.updates, self._paid_steps = state["updates"], state["paid_steps"]
         self._load_dataset(is_new=state["dataset_steps"] != self.state_dict()["dataset_steps"])
 
@@ -111,6 +147,13 @@ class ReplayAgent(Agent):
     def _track(self, chunks: list[Steps]) -> None:
         for chunk in chunks:
             self.track(to_tensors(chunk, self.context.backend.device))
+            self._positive_rewards += int((chunk["reward"] > 0).sum())
+            self._note_termination(chunk["is_terminal"].any())
+
+    def _note_termination(self, terminated: bool | np.bool_) -> None:
+        if terminated and not self.has_terminated:
+            self.has_terminated = True
+            self.has_terminated_tensor.fill_(True)
 
 
 def _capacities(capacity: int, context: Context) -> list[int]:

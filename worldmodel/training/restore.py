@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+import numpy as np
 import torch
 
 from worldmodel.data.steps import Spaces
 from worldmodel.errors import UserError, unknown
+from worldmodel.models.freezing import any_frozen
+from worldmodel.models.scaling import RewardScale, Standardiser
 from worldmodel.runs.artifacts import local_path
 from worldmodel.runs.checkpoints import Checkpoint, load_checkpoint
 from worldmodel.settings.parsing import Flat, flatten, imported_keys, is_under, require_named
@@ -122,6 +125,9 @@ class Restore:
         if readers & {_component(name) for name in loaded if _matches(name, frozen)}:
             frozen.append(_STATISTICS)
         agent.freeze([name for name in loaded if _matches(name, frozen)])
+        for module in agent.components.modules():
+            if isinstance(module, RewardScale):
+                module.start_new_task()
         outcomes |= dict.fromkeys(agent.frozen, _FROZEN)
         source = f"From {self._checkpoint.path} ({self._checkpoint.settings['env.name']}):"
         lines = [source, *_table(outcomes)]
@@ -170,6 +176,23 @@ def load_weights(agent: Agent, checkpoint: Checkpoint) -> None:
         detail = str(error).splitlines()[1].strip()
         raise UserError(f"{checkpoint.path} does not fit these agent settings: {detail}") from None
     agent.freeze(checkpoint.frozen)
+
+
+def check_frozen_statistics(agent: Agent, state: np.ndarray) -> None:
+    """Frozen statistics cannot follow a state that has moved far from where they were taken."""
+    for module in agent.components.modules():
+        if (
+            isinstance(module, Standardiser)
+            and any_frozen(module.buffers())
+            and module.mean.dim() == 1
+        ):
+            clamped = module.saturates(torch.from_numpy(state).to(module.mean.device))
+            if module.count and clamped.float().mean() > 0.5:
+                indices = clamped.nonzero()[:10, 0].tolist()
+                raise UserError(
+                    f"state{indices} lies far outside the frozen statistics, so the agent would "
+                    "see a constant. Take what reads it out of init.freeze."
+                )
 
 
 def check_spaces(trained_on: Spaces, found: Spaces) -> None:

@@ -24,7 +24,7 @@ from worldmodel.system.version import code_version
 from worldmodel.training import resume
 from worldmodel.training.agent import Agent, Context, agent_class, build_agent
 from worldmodel.training.evaluation import Evaluator
-from worldmodel.training.restore import Restore, load_weights
+from worldmodel.training.restore import Restore, check_frozen_statistics, load_weights
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,8 @@ def set_up(given: Flat, run: RunFolder, resumed: Checkpoint | None, cleanup: Exi
 
                 check_units(evaluator.simulator.adapters()[1], restore.origin)
             record = restore.apply(agent, config)
+            if evaluator and "state" in evaluator.example:
+                check_frozen_statistics(agent, evaluator.example["state"])
             origin = origin.model_copy(update={"init": identify_weights(restore.source)})
         config = config.model_copy(update={"origin": origin})
     notes += [*filter(None, [record]), f"Running on {backend}. Writing to {run.path}"]
