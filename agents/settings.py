@@ -98,8 +98,8 @@ def _agent_keys(preset: str, *tables: dict[str, Changes]) -> Changes:
 def _sac_for_state(facts: Facts) -> Changes:
     """These have not been measured from images."""
     changes: Changes = {"huber": 20.0, "noise_hold": 0.75, "twins": "auto"}
-    if facts.action_repeat == 1:  # short decisions, so more of them make up a horizon
-        changes["discount"] = 0.99
+    # Short decisions, so more of them make up a horizon.
+    changes["discount"] = 0.99 if facts.action_repeat == 1 else SacSettings().discount
     return flatten(changes, "agent.sac.")
 
 

@@ -30,7 +30,7 @@ _SPEED = (
 )
 _INCIDENTAL = ["format", "seed", "logdir", "preset", "eval", "checkpoint", "log", "wandb"]
 _INCIDENTAL += ["origin.versions", "env.state_parts", "env.scale_images", "data.check"]
-_INCIDENTAL += ["env.infer_keys"]
+_INCIDENTAL += ["env.infer_keys", "origin.raw_actions"]
 # What a path held when a run read it. One path may have held several things in turn.
 _CONTENTS = {"init.checkpoint": "origin.init", "data.episodes": "origin.data"}
 _ENV_DEFAULTS = EnvSettings().model_dump(mode="json")
@@ -137,18 +137,24 @@ def split[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, 
 
 def _namer(agent: str, keys: list[str]) -> Callable[[Curve], str]:
     def name(curve: Curve) -> str:
-        # The shipped repeat differs by task, and naming it would split one method into several.
-        shown = [key for key in keys if key != "env.action_repeat" or not _has_usual_repeat(curve)]
+        usual = _usual_for_repeat(curve) if "env.action_repeat" in keys else {}
+        shown = [key for key in keys if (key, curve.settings.get(key)) not in usual.items()]
         return " ".join([agent, *(f"{k.removeprefix('agent.')}={_value(curve, k)}" for k in shown)])
 
     return name
 
 
-def _has_usual_repeat(curve: Curve) -> bool:
+def _usual_for_repeat(curve: Curve) -> Flat:
+    """The task's shipped repeat, and the discount that goes with the run's own.
+
+    They differ by task, and naming them would split one method into several.
+    """
     facts = {key: curve.settings.get(key) for key in ("agent.name", "env.name", "env.obs")}
-    return curve.settings.get("env.action_repeat") == apply_layers(facts, False).get(
-        "env.action_repeat", 1
-    )
+    own = {"env.action_repeat": curve.settings.get("env.action_repeat", 1)}
+    return {
+        "env.action_repeat": apply_layers(facts, False).get("env.action_repeat", 1),
+        "agent.sac.discount": apply_layers(facts | own, False).get("agent.sac.discount"),
+    }
 
 
 def _differences_between_agents(groups: list[Group], keys: list[str]) -> list[str]:
