@@ -202,6 +202,7 @@ class PlanetSac(ReplayAgent):
         if not (weight := self.settings.exploration.novelty):
             return 0.0
         share = (1 - self.rewards_seen / FIRST_REWARDS).clamp(min=0)
+        share = share * ~self.has_terminated_tensor  # or it would pay to avoid a goal
         with without_autocast(arrivals):
             return weight * share * novelty(arrivals, posterior.mean[::2].flatten(0, 1))
 

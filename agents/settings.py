@@ -134,7 +134,7 @@ class Exploration(Schedule):
     mode: Literal["sample", "noise"] = "sample"
     """How to explore: `sample` from the policy, or add scheduled `noise` to its greedy action"""
     novelty: NonNegativeFloat = 0.0
-    """Weight of a bonus for unusual latents, which fades over the task's first 50 rewards"""
+    """Weight of a bonus for unusual latents, which lasts until 50 rewards or a termination"""
 
 
 class Imagination(Settings):

@@ -54,10 +54,14 @@ def test_novelty_is_the_distance_to_the_sixth_neighbour_over_the_spread():
     assert_close(novelty(points, references), distances.sort().values[..., 5] / spread)
 
 
-@pytest.mark.parametrize(("rewards", "share"), [(0, 1), (25, 0.5), (60, 0)])
-def test_the_bonus_fades_as_rewards_arrive_and_a_resumed_agent_knows_it(rewards, share):
+@pytest.mark.parametrize(
+    ("rewards", "terminal", "share"),
+    [(0, False, 1), (25, False, 0.5), (60, False, 0), (1, True, 0)],
+)
+def test_the_bonus_fades_with_rewards_and_ends_at_a_termination(rewards, terminal, share):
     words = ["agent.sac.n_step=1", "agent.warm_up=0", "agent.exploration.novelty=2"]
-    earlier, agent, episode = make_agent(*words), make_agent(*words), make_episode(70)
+    earlier, agent = make_agent(*words), make_agent(*words)
+    episode = make_episode(70, terminal=terminal)
     episode["reward"][1 + rewards :] = 0
     feed(earlier, episode)
     agent.load_state_dict(earlier.state_dict())

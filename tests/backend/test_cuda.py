@@ -42,6 +42,7 @@ from worldmodel.training.setup import set_up
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CUDA = torch.device("cuda", 0)
 IS_STAND_IN = hasattr(torch.cuda, "is_stand_in")
+IS_HARDWARE = torch.cuda.is_available() and not IS_STAND_IN
 needs_hardware = pytest.mark.skipif(IS_STAND_IN, reason="needs a GPU, not the stand-in")
 
 
@@ -139,7 +140,7 @@ def test_code_that_waits_for_the_gpu_says_so_and_runs_eagerly(fallbacks):
     assert not function.graphs
 
 
-@pytest.mark.skipif(not IS_STAND_IN, reason="needs the stand-in: it would spoil a GPU")
+@pytest.mark.skipif(IS_HARDWARE, reason="needs the stand-in: it would spoil a GPU")
 def test_a_failed_capture_names_its_cause():
     function = graphed(lambda x: torch.cuda.synchronize())
     with pytest.raises(worldmodel.RunError, match=r"not permitted.*cuda_graphs=false"):
@@ -160,7 +161,7 @@ def test_agents_that_come_and_go_never_share_a_stream():
     assert all(GraphStream(CUDA).stream != kept.stream for _ in range(70))
 
 
-@pytest.mark.skipif(not IS_STAND_IN, reason="only the stand-in counts")
+@pytest.mark.skipif(IS_HARDWARE, reason="only the stand-in counts")
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_decision_is_one_graph_one_copy_each_way_and_one_sync(name):
     from cuda_stand_in.device import counts
@@ -174,7 +175,7 @@ def test_a_decision_is_one_graph_one_copy_each_way_and_one_sync(name):
     assert +counts == {"replays": 1, "uploads": 1, "downloads": 1, "syncs": 1}
 
 
-@pytest.mark.skipif(not IS_STAND_IN, reason="only the stand-in counts")
+@pytest.mark.skipif(IS_HARDWARE, reason="only the stand-in counts")
 def test_a_run_waits_once_for_each_decision_and_once_for_each_update(tmp_path):
     from cuda_stand_in.device import counts
 
