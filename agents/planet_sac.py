@@ -20,6 +20,7 @@ from worldmodel.models.precision import without_autocast
 from worldmodel.models.returns import is_transition, n_step_returns
 from worldmodel.models.rssm import Latent, rollout
 from worldmodel.models.world_model import WorldModel
+from worldmodel.settings import MAX_SMALL_STATE
 from worldmodel.training.agent import Context, Metrics, to_tensors
 from worldmodel.training.replay_agent import FIRST_REWARDS, ReplayAgent
 
@@ -29,8 +30,6 @@ from .common.transitions import Transitions
 from .settings import PlanetSacSettings
 
 State = tuple[Tensor, Tensor]  # h and s
-# A latent holds a larger state too poorly for SAC to rely on it alone.
-_MAX_SMALL_STATE = 32
 
 
 class PlanetSac(ReplayAgent):
@@ -47,9 +46,7 @@ class PlanetSac(ReplayAgent):
         ).to(backend.device)
         (state_size,) = spaces.observations.get("state", (0,))
         self.reads_state = state_size > 0 and (
-            state_size > _MAX_SMALL_STATE
-            if settings.reads_state == "auto"
-            else settings.reads_state
+            state_size > MAX_SMALL_STATE if settings.reads_state == "auto" else settings.reads_state
         )
         observed = state_size * self.reads_state + spaces.mask_size  # beside the latent
         self.sac = SacHead(

@@ -96,7 +96,7 @@ def _agent_keys(preset: str, *tables: dict[str, Changes]) -> Changes:
 
 
 def _sac_for_state(facts: Facts) -> Changes:
-    """These have not been measured from images."""
+    """These are unmeasured from images, and slow learning on a board, which has no momentum."""
     changes: Changes = {"huber": 20.0, "noise_hold": 0.75, "twins": "auto"}
     # Short decisions, so more of them make up a horizon.
     changes["discount"] = 0.99 if facts.action_repeat == 1 else SacSettings().discount
@@ -161,7 +161,7 @@ class PlanetSacSettings(WorldModelAgentSettings):
 
     @classmethod
     def defaults(cls, facts: Facts) -> Changes:
-        if facts.images:
+        if facts.images or facts.board:
             return super().defaults(facts)
         own = {
             "model.robust_scales": True,
@@ -235,7 +235,7 @@ class ModelFreeSacSettings(TransitionSettings):
     def defaults(cls, facts: Facts) -> Changes:
         if facts.images:
             return {"agent.sac.batch": 64, "agent.replay.steps_per_update": 24}
-        return _sac_for_state(facts) | {"agent.robust_scales": True}
+        return {} if facts.board else _sac_for_state(facts) | {"agent.robust_scales": True}
 
     @classmethod
     def under_preset(cls, preset: str, facts: Facts) -> Changes:

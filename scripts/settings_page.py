@@ -77,12 +77,15 @@ def rules() -> Iterator[str]:
         always = flatten(defaults(Facts("gym:", images=True, action_repeat=2)))
         on_state = flatten(defaults(Facts("gym:", images=False, action_repeat=2)))
         shared = {key: value for key, value in always.items() if on_state.get(key) == value}
+        state = {"images": False}
+        if flatten(defaults(Facts("gym:", False, action_repeat=2, board=True))) != on_state:
+            state["board"] = False
         cases: list[tuple[dict, dict, dict]] = [
             ({}, shared, {}),
             ({"images": True}, always, shared),
-            ({"images": False}, on_state, shared),
+            (state, on_state, shared),
             (
-                {"images": False, "env.action_repeat": 1},
+                state | {"env.action_repeat": 1},
                 flatten(defaults(Facts("gym:", False))),
                 on_state,
             ),

@@ -7,6 +7,7 @@ from helpers import DISCRETE, STATE, feed, make_agent, make_episode, mixed_batch
 from scipy import stats
 from torch.testing import assert_close
 
+import worldmodel
 from worldmodel.agents.common.exploration import novelty
 from worldmodel.data.steps import select
 
@@ -73,3 +74,12 @@ def test_the_bonus_fades_with_rewards_and_ends_at_a_termination(rewards, termina
     full = novelty(posterior.mean[1:], posterior.mean[::2].flatten(0, 1)).flatten()[rows.valid]
     assert full.min() > 0
     assert_close(rows.reward[rows.valid], 2 * share * full)
+
+
+@pytest.mark.parametrize(
+    ("task", "aided"), [("gym:CartPole-v1", True), ("gridworld:static", False)]
+)
+@pytest.mark.parametrize("name", ["planet_sac", "sac"])
+def test_a_board_gets_no_held_noise(name, task, aided, tmp_path, no_media):
+    worldmodel.train(f"agent={name}", f"env={task}", "preset=debug", steps=10, logdir=tmp_path)
+    assert bool(worldmodel.load(tmp_path).agent.settings.sac.noise_hold) == aided

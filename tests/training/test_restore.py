@@ -98,7 +98,7 @@ def test_only_the_layers_that_touch_a_change_start_afresh(source, tmp_path, chan
 
 def test_a_layer_that_fits_only_by_chance_starts_afresh(source, tmp_path):
     """Four choices take as many outputs as two Gaussians."""
-    loaded, _ = restore(source, tmp_path, "env=gridworld:random", "agent.reads_state=false")
+    loaded, _ = restore(source, tmp_path, "env=gridworld:random")
     assert weights_of(source)["actor.network.2.weight"].shape == (4, 7)
     assert "actor.network.2.weight" not in loaded
     assert "actor.network.0.weight" in loaded

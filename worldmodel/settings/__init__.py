@@ -13,6 +13,8 @@ def _without_brackets(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
+MAX_SMALL_STATE = 32  # numbers
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_without_brackets)]
 
@@ -24,6 +26,7 @@ class Facts:
     env: str  # its name, such as dmc:walker-walk
     images: bool  # whether the agent sees any
     action_repeat: int = 1
+    board: bool = False  # whether actions are discrete and the state is large, as in a grid game
 
 
 class Settings(BaseModel):

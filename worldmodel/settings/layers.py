@@ -31,17 +31,19 @@ def check(user: Flat) -> Config:
     return config
 
 
-def resolve(user: Flat, images: bool = False) -> Config:
-    """Every setting, the agent's included. `images` is whether the agent sees any."""
+def resolve(user: Flat, images: bool = False, board: bool = False) -> Config:
+    """Every setting, the agent's included. `images` and `board` are as in `Facts`."""
     schema = _settings_class(check(user).agent.name)
-    run, own = _split(apply_layers(user, images, schema))
+    run, own = _split(apply_layers(user, images, schema, board))
     require_secrets({"agent": own})
     config = validate(Config, nest(run))
     agent = AgentChoice(name=config.agent.name, settings=validate(schema, nest(own), "agent."))
     return config.model_copy(update={"agent": agent})
 
 
-def apply_layers(user: Flat, images: bool, schema: type[Settings] | None = None) -> Flat:
+def apply_layers(
+    user: Flat, images: bool, schema: type[Settings] | None = None, board: bool = False
+) -> Flat:
     """Unchecked. Without `schema`, an agent of the user's is not imported, and adds no layer."""
     chosen = check(user)
     agent, preset = chosen.agent.name, chosen.preset or "cpu"
@@ -51,7 +53,7 @@ def apply_layers(user: Flat, images: bool, schema: type[Settings] | None = None)
     repeat = chosen.env.action_repeat
     if "env.action_repeat" not in user:
         repeat = flat.get("env.action_repeat", repeat)
-    facts = Facts(chosen.env.name, images, repeat)
+    facts = Facts(chosen.env.name, images, repeat, board)
     flat |= flatten(schema.defaults(facts))
     flat |= _matching_rules(f"presets/{preset}", chosen) | flatten(
         schema.under_preset(preset, facts)

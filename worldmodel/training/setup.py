@@ -15,6 +15,7 @@ from worldmodel.errors import UserError
 from worldmodel.runs.checkpoints import Checkpoint
 from worldmodel.runs.folder import RunFolder
 from worldmodel.runs.naming import identify_weights
+from worldmodel.settings import MAX_SMALL_STATE
 from worldmodel.settings.formats import FORMAT_1_VERSION
 from worldmodel.settings.layers import check, resolve
 from worldmodel.settings.parsing import Flat, imported_keys, is_under, over_saved
@@ -104,9 +105,11 @@ def _configure(
     """Every setting, the agent's included."""
     user = {key: value for key, value in user.items() if not is_under(key, ["origin"])}
     images = spaces is not None and "image" in spaces.observations
-    config = resolve(user, images)
+    (state_size,) = spaces.observations.get("state", (0,)) if spaces else (0,)
+    board = spaces is not None and spaces.discrete and state_size > MAX_SMALL_STATE
+    config = resolve(user, images, board)
     if restore:
-        config = resolve(user | restore.architecture(config, user), images)
+        config = resolve(user | restore.architecture(config, user), images, board)
     if (
         spaces
         and not images
