@@ -44,7 +44,7 @@ class PlanetSac(ReplayAgent):
         self.model = self.world_model = WorldModel(
             spaces.observations, actions, settings.model, discrete
         ).to(backend.device)
-        (state_size,) = spaces.observations.get("state", (0,))
+        state_size = spaces.state_size
         self.reads_state = state_size > 0 and (
             state_size > MAX_SMALL_STATE if settings.reads_state == "auto" else settings.reads_state
         )
@@ -75,6 +75,7 @@ class PlanetSac(ReplayAgent):
     def imagines(self) -> bool:
         """Not if SAC reads more than latents, nor in a task that ends, which is foreseen poorly."""
         wanted = self.settings.imagination
+        # The model does not know which actions an imagined state would allow.
         reads_more = self.reads_state or self.context.spaces.masked
         is_over = wanted.until_termination and self.has_terminated
         return wanted.steps > 0 and not (reads_more or is_over)

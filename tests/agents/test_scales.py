@@ -1,4 +1,4 @@
-"""One wild reward or reading, a huge penalty, or a change of scale must not end learning."""
+"""Scales and losses under a wild reward or reading, a rare prize, or a change of task."""
 
 import pytest
 import torch

@@ -33,6 +33,10 @@ class Spaces:
     masked: bool = False  # whether steps have an `action_mask`
 
     @property
+    def state_size(self) -> int:
+        return self.observations.get("state", (0,))[0]
+
+    @property
     def mask_size(self) -> int:
         return self.action_size * self.masked
 

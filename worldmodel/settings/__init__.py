@@ -13,7 +13,8 @@ def _without_brackets(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
-MAX_SMALL_STATE = 32  # numbers
+# A latent holds a state of more numbers than this too poorly for SAC to rely on it alone.
+MAX_SMALL_STATE = 32
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_without_brackets)]

@@ -39,7 +39,7 @@ class LossWeights(Settings):
     state: NonNegativeFloat = 10.0
     """Weight of the state's reconstruction: half the squared error, summed over its numbers"""
     reward: NonNegativeFloat = 100.0
-    """Weight of half the squared error of the predicted reward"""
+    """Weight of half the squared error of the predicted reward; with `robust_scales`, Huber's"""
     continuation: NonNegativeFloat = 10.0
     """Weight of the cross-entropy of predicting that the episode goes on"""
     prior: NonNegativeFloat = 0.8

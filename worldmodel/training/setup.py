@@ -105,8 +105,7 @@ def _configure(
     """Every setting, the agent's included."""
     user = {key: value for key, value in user.items() if not is_under(key, ["origin"])}
     images = spaces is not None and "image" in spaces.observations
-    (state_size,) = spaces.observations.get("state", (0,)) if spaces else (0,)
-    board = spaces is not None and spaces.discrete and state_size > MAX_SMALL_STATE
+    board = spaces is not None and spaces.discrete and spaces.state_size > MAX_SMALL_STATE
     config = resolve(user, images, board)
     if restore:
         config = resolve(user | restore.architecture(config, user), images, board)
