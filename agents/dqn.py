@@ -73,13 +73,15 @@ class Dqn(TransitionAgent):
         return values.argmax(-1)
 
     def update(self) -> Metrics | None:
+        if not self.claim_update():
+            return None
         settings = self.settings
         count = settings.gradient_steps
-        metrics = None
-        for batch in self.due_batches(count, settings.batch, settings.n_step, settings.discount):
+        metrics: Metrics = {}
+        for batch in self.draw_batches(count, settings.batch, settings.n_step, settings.discount):
             metrics = self._learn(batch)
         is_due = self.updates * count % settings.target_every < count
-        if metrics and settings.target_network and is_due:
+        if settings.target_network and is_due:
             soft_update(self.target.parameters(), self.online.parameters(), tau=1.0)
             copy_statistics(self.target, self.online)
         return metrics

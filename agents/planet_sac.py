@@ -12,13 +12,15 @@ import torch
 from torch import Tensor
 
 from worldmodel.backend.optimiser import Optimiser
+from worldmodel.data.cursors import Cursors, Queue
+from worldmodel.data.pool import Pool
 from worldmodel.data.steps import Steps
 from worldmodel.models.distributions import with_mask
 from worldmodel.models.losses import weighted_sum
 from worldmodel.models.networks import Tensors
 from worldmodel.models.precision import without_autocast
 from worldmodel.models.returns import is_transition, n_step_returns
-from worldmodel.models.rssm import Latent, rollout
+from worldmodel.models.rssm import Latent, State, rollout
 from worldmodel.models.world_model import WorldModel
 from worldmodel.settings import MAX_SMALL_STATE
 from worldmodel.training.agent import Context, Metrics, to_tensors
@@ -29,7 +31,8 @@ from .common.sac_head import SacHead
 from .common.transitions import Transitions
 from .settings import PlanetSacSettings
 
-State = tuple[Tensor, Tensor]  # h and s
+# Batches after which a sequence carries on: enough to vary them, and too few for its latent to age.
+_TURNS = 16
 
 
 class PlanetSac(ReplayAgent):
@@ -45,9 +48,7 @@ class PlanetSac(ReplayAgent):
             spaces.observations, actions, settings.model, discrete
         ).to(backend.device)
         state_size = spaces.state_size
-        self.reads_state = state_size > 0 and (
-            state_size > MAX_SMALL_STATE if settings.reads_state == "auto" else settings.reads_state
-        )
+        self.reads_state = settings.reads_state and state_size > 0
         observed = state_size * self.reads_state + spaces.mask_size  # beside the latent
         self.sac = SacHead(
             self.model.rssm.size + observed,
@@ -61,24 +62,30 @@ class PlanetSac(ReplayAgent):
         self.components.update(dict(self.model.named_children()) | self.sac.components)
         self.optimisers["model"] = Optimiser(self.model.parameters(), settings.adam)
         self.optimisers |= self.sac.optimisers
-        self.pool = TransitionPool(settings.pooled_batches)
+        self.pool = Pool(Transitions._make, settings.pooled_batches)
+        self.cursors = Cursors(self.replay, settings.batch, _TURNS, settings.carry_on)
+        blank = torch.cat(self.model.rssm.initial(_TURNS * settings.batch), 1)
+        self.carried = Queue(blank, settings.batch)  # the latent just before each cursor
+        self._next_sequences = self.sampler(self.cursors.sample)
         self.rewards_seen = torch.zeros((), dtype=torch.int64, device=backend.device)  # nonzero
 
         # `capture` compiles a function, and makes a CUDA graph of it. `graph` does only the latter.
         self._policy = backend.capture(self.policy, to_host=True)
         self._update_model = backend.capture(self.update_model)
-        # One SAC update is compiled, and called several times, which keeps compiling short.
-        self._update_sac = backend.capture(self.sac.update)
+        # One update of each is compiled, and called several times, which keeps compiling short.
+        self._update_critic = backend.capture(self.sac.update_critic)
+        self._update_actor = backend.capture(self.sac.update_actor)
         self._train_head = backend.graph(self.train_head)
 
     @property
     def imagines(self) -> bool:
-        """Not if SAC reads more than latents, nor in a task that ends, which is foreseen poorly."""
+        """Not if SAC reads a large state, nor in a task that ends: both are foreseen poorly."""
         wanted = self.settings.imagination
+        spaces = self.context.spaces
         # The model does not know which actions an imagined state would allow.
-        reads_more = self.reads_state or self.context.spaces.masked
+        is_blind = spaces.masked or (self.reads_state and spaces.state_size > MAX_SMALL_STATE)
         is_over = wanted.until_termination and self.has_terminated
-        return wanted.steps > 0 and not (reads_more or is_over)
+        return wanted.steps > 0 and not (is_blind or is_over)
 
     def initial_state(self, batch: int) -> State:
         return self.model.rssm.initial(batch)
@@ -124,76 +131,112 @@ class PlanetSac(ReplayAgent):
         self.rewards_seen += (steps["reward"] != 0).sum()
 
     def update(self) -> Metrics | None:
-        batch = self.next_batch(self.settings.batch, self.settings.length)
-        return None if batch is None else self.learn(batch)
+        if not self.claim_update():
+            return None
+        self.sac.follow_schedule(self.env_step)
+        if self.settings.carry_on:
+            return self.learn(self._next_sequences(self.settings.length), carries_on=True)
+        return self.learn(self._sample(self.settings.batch, self.settings.length))
 
-    def learn(self, batch: Tensors) -> Metrics:
-        """One model update, then SAC updates on the latents that it computed."""
-        transitions, metrics = self._update_model(batch, self.imagines)
+    def learn(self, batch: Tensors, carries_on: bool = False) -> Metrics:
+        """One model update, then SAC updates on the latents that it computed.
+
+        A batch `carries_on` if it is the cursors' latest. Any other starts from blank latents.
+        """
+        transitions, metrics = self._update_model(batch, self.imagines, carries_on)
         if self.pool.add(*transitions):  # a graph would go on reading the old tensors
             self._train_head = self.context.backend.graph(self.train_head)
-        return metrics | self._train_head()
+        return metrics | self._train_head(self.sac.critic_updates)
 
-    def update_model(self, batch: Tensors, imagines: bool) -> tuple[list[Transitions], Metrics]:
+    def update_model(
+        self, batch: Tensors, imagines: bool, carries_on: bool = False
+    ) -> tuple[list[Transitions], Metrics]:
         """Returns real and imagined transitions for SAC."""
         model, optimiser = self.model, self.optimisers["model"]
         autocast = self.context.backend.autocast
+        start = None
+        if carries_on:
+            h, s = self.carried.front().split([model.rssm.h_size, model.rssm.s_size], 1)
+            start = h, s
         if optimiser.trainable:
             with autocast():
-                terms, metrics, posterior = model.loss_terms(batch, self.env_step_tensor)
+                terms, metrics, posterior = model.loss_terms(batch, self.env_step_tensor, start)
             optimiser.minimise(weighted_sum(terms, model.loss_weights))
         else:  # all of it is frozen, so only the latents are wanted
             with autocast():
-                metrics, posterior = {}, model.observe(batch, model.noise(*batch["reward"].shape))
+                noise = model.noise(*batch["reward"].shape)
+                metrics, posterior = {}, model.observe(batch, noise, start=start)
 
         posterior = posterior.map(Tensor.detach)  # no gradient of SAC's reaches the model
-        real = self.transitions(batch, posterior)
+        if carries_on:  # the next sequence begins with this one's last step
+            self.carried.rotate(torch.cat([posterior.h[-2], posterior.s[-2]], 1))
+        real = self.transitions(batch, posterior, carries_on)
         if not imagines:
             return [real], metrics
         with autocast():
-            return [real, self.imagine(posterior, real.valid)], metrics
+            return [real, self.imagine(posterior, real)], metrics
 
-    def train_head(self) -> Metrics:
+    def train_head(self, critic_updates: int) -> Metrics:
         metrics: Tensors = {}
         for _ in range(self.settings.sac_updates):
-            metrics |= self._update_sac(self.pool.sample(self.settings.sac.batch))
+            for _ in range(critic_updates):
+                batch = self.pool.sample(self.settings.sac.batch)
+                metrics |= self._update_critic(batch)
+            metrics |= self._update_actor(batch)
         return metrics
 
-    def transitions(self, batch: Tensors, posterior: Latent) -> Transitions:
-        """L latents give L - 1 transitions, less those in which the state is still warming up."""
-        skip, sac = self.settings.warm_up, self.settings.sac
+    def transitions(
+        self, batch: Tensors, posterior: Latent, carries_on: bool = False
+    ) -> Transitions:
+        """L latents give L - 1 transitions, less those just after a blank start."""
+        warm_up, sac = self.settings.warm_up, self.settings.sac
+        skip = 0 if carries_on else warm_up
         steps = {key: value[skip:] for key, value in batch.items()}
         valid = is_transition(steps)
+        valid[: warm_up - skip] &= ~batch["is_first"][0]
         reward = self.model.reward.scale(steps["reward"][1:])
         reward = reward + self.bonus(posterior.mean[skip + 1 :], posterior)
-        discount = sac.discount * ~steps["is_terminal"][1:]
+        discount = self.sac.discount * ~steps["is_terminal"][1:]
         returns = n_step_returns(reward, discount, valid, sac.n_step)
         return Transitions.from_sequences(
             self.features(posterior, batch)[skip:], steps["action"][1:], returns, valid
         )
 
     @torch.no_grad()
-    def imagine(self, posterior: Latent, is_valid: Tensor) -> Transitions:
+    def imagine(self, posterior: Latent, real: Transitions) -> Transitions:
         """Short rollouts of the policy in the model, each from the start of a real transition.
 
         A rollout's steps are valid until the model predicts that the task has ended.
         """
         model, sac, wanted = self.model, self.settings.sac, self.settings.imagination
-        rows = torch.randint(len(is_valid), (wanted.rollouts,), device=is_valid.device)
-        start = posterior.map(lambda part: part[self.settings.warm_up : -1].flatten(0, 1)[rows])
-        latents, actions = rollout(
-            model.rssm,
-            start,
-            wanted.steps,
-            lambda _, latent: self.sac.actor.act(latent.belief(), explore=True),
-        )
+        rows = torch.randint(len(real.valid), (wanted.rollouts,), device=real.valid.device)
+        start = posterior.map(lambda part: part[:-1].flatten(0, 1)[-len(real.valid) :][rows])
+        features = [real.features[rows]]
+        if self.reads_state:  # the decoder's error at the start would last, so it is taken off
+            error = model.decoder.state(start.belief()) - features[0][:, model.rssm.size :]
+
+        def read(latent: Latent) -> Tensor:
+            belief = latent.belief()
+            if not self.reads_state:
+                return belief
+            return torch.cat([belief, model.decoder.state(belief) - error], -1)
+
+        def policy(time: int, latent: Latent) -> Tensor:
+            if time:
+                features.append(read(latent))
+            return self.sac.actor.act(features[-1], explore=True)
+
+        latents, actions = rollout(model.rssm, start, wanted.steps, policy)
+        features.append(read(latents[-1]))
         imagined = Latent.stack([start, *latents])
         arrivals = imagined.features()[1:]  # (steps, rollouts, size)
         goes_on = model.continuation_probability(arrivals)
-        valid = torch.cat([is_valid[rows][None], goes_on[:-1] > 0.5]).cumprod(0).bool()
+        valid = torch.cat([real.valid[rows][None], goes_on[:-1] > 0.5]).cumprod(0).bool()
         reward = model.reward(arrivals) + self.bonus(imagined.mean[1:], posterior)
-        returns = n_step_returns(reward, sac.discount * goes_on, valid, sac.n_step)
-        return Transitions.from_sequences(imagined.belief(), torch.stack(actions), returns, valid)
+        returns = n_step_returns(reward, self.sac.discount * goes_on, valid, sac.n_step)
+        return Transitions.from_sequences(
+            torch.stack(features), torch.stack(actions), returns, valid
+        )
 
     def bonus(self, arrivals: Tensor, posterior: Latent) -> Tensor | float:
         """For latents unlike the batch's. It fades as the task's own first rewards arrive."""
@@ -207,48 +250,15 @@ class PlanetSac(ReplayAgent):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
             "pool": self.pool.state_dict(),
+            "carried": [self.cursors.places.rows, self.carried.rows],
             "rewards_seen": self.rewards_seen.item(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.pool.load_state_dict(state["pool"])
+        queues = self.cursors.places, self.carried
+        for queue, rows in zip(queues, state.get("carried", ()), strict=False):
+            if rows.shape == queue.rows.shape:  # or else `batch` has changed, and all start afresh
+                queue.rows.copy_(rows)
         self.rewards_seen.fill_(state.get("rewards_seen", 0))  # which format 1 lacks
-
-
-class TransitionPool:
-    """The transitions of the last few model updates.
-
-    One model batch is a few sequences of near-identical neighbours. Mixing several batches
-    gives varied minibatches without encoding anything twice.
-    """
-
-    def __init__(self, batches: int) -> None:
-        self._batches = batches
-        self._rows: Transitions | None = None
-        self._oldest = 0  # which batch
-
-    def add(self, *groups: Transitions) -> bool:
-        """Replace the oldest batch. One of another size replaces them all, and returns True."""
-        batch = Transitions(*(torch.cat(parts) for parts in zip(*groups, strict=True)))
-        size = len(batch.valid)
-        earlier = self._rows
-        if self._rows is None or len(self._rows.valid) != size * self._batches:
-            self._rows = Transitions(*(torch.cat([part] * self._batches) for part in batch))
-        start = self._oldest % self._batches * size
-        for kept, part in zip(self._rows, batch, strict=True):
-            kept[start : start + size] = part
-        self._oldest = (self._oldest + 1) % self._batches
-        return self._rows is not earlier
-
-    def sample(self, count: int) -> Transitions:
-        assert self._rows is not None, "nothing has been added"
-        picks = torch.randint(len(self._rows.valid), (count,), device=self._rows.valid.device)
-        return Transitions(*(part.index_select(0, picks) for part in self._rows))
-
-    def state_dict(self) -> list[Any]:
-        return [] if self._rows is None else [self._oldest, *self._rows]
-
-    def load_state_dict(self, state: list[Any]) -> None:
-        if state:
-            self._oldest, self._rows = state[0], Transitions(*state[1:])

@@ -58,12 +58,18 @@ class Sac(TransitionAgent):
         return self.policy(step, state, explore=False)
 
     def update(self) -> Metrics | None:
-        count, sac, metrics = self.settings.gradient_steps, self.settings.sac, None
-        for batch in self.due_batches(count, sac.batch, sac.n_step, sac.discount):
-            metrics = self._learn(batch)
+        if not self.claim_update():
+            return None
+        self.sac.follow_schedule(self.env_step)
+        sac, each = self.settings.sac, self.sac.critic_updates
+        wanted = self.settings.gradient_steps, sac.batch, sac.n_step, self.sac.discount
+        batches = [batch for _ in range(each) for batch in self.draw_batches(*wanted)]
+        metrics: Metrics = {}
+        for number, batch in enumerate(batches, 1):
+            metrics = self._learn(batch, number % each == 0)
         return metrics
 
-    def learn(self, batch: Experience) -> Metrics:
+    def learn(self, batch: Experience, trains_actor: bool = True) -> Metrics:
         with self.context.backend.autocast():
             transitions = batch.encode(self.encoder)
-        return self.sac.update(transitions)
+        return (self.sac.update if trains_actor else self.sac.update_critic)(transitions)

@@ -65,6 +65,11 @@ _SAC_PRESETS: dict[str, Changes] = {
         "sac.batch": 256,
         "sac.huber": None,
         "sac.noise_hold": 0,
+        "sac.action_scale": 1,
+        "sac.critic_updates": 1,
+        "sac.early_horizon": 1,
+        "sac.decay_steps": None,
+        "replay.recency": 0,
     },
 }
 _FRAME_PRESETS: dict[str, Changes] = {
@@ -98,9 +103,11 @@ def _agent_keys(preset: str, *tables: dict[str, Changes]) -> Changes:
 def _sac_for_state(facts: Facts) -> Changes:
     """These are unmeasured from images, and slow learning on a board, which has no momentum."""
     changes: Changes = {"huber": 20.0, "noise_hold": 0.75, "twins": "auto"}
+    changes |= {"critic_updates": 3, "early_horizon": 0.2, "decay_steps": _WHOLE_RUN}
+    changes["ramp_steps"] = "2/5 of steps, at most 40000"
     # Short decisions, so more of them make up a horizon.
     changes["discount"] = 0.99 if facts.action_repeat == 1 else SacSettings().discount
-    return flatten(changes, "agent.sac.")
+    return flatten(changes, "agent.sac.") | {"agent.replay.recency": 1.0}
 
 
 def _one_thread_for_state(preset: str, facts: Facts) -> Changes:
@@ -150,8 +157,10 @@ class PlanetSacSettings(WorldModelAgentSettings):
     sac: SacSettings = SacSettings()
     exploration: Exploration = Exploration()
     imagination: Imagination = Imagination()
-    reads_state: bool | Literal["auto"] = False
-    """Whether SAC reads the state too, and imagines nothing. `auto`: if it has over 32 numbers"""
+    reads_state: bool = False
+    """Whether SAC reads the state too. If that has over 32 numbers, it then imagines nothing"""
+    carry_on: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The chance that a sequence goes on from where an earlier one ended, with its latent"""
     warm_up: NonNegativeInt = 2
     """Latents that SAC skips at the start of a sequence, where the model has seen too little"""
     sac_updates: NonNegativeInt = 4
@@ -165,7 +174,11 @@ class PlanetSacSettings(WorldModelAgentSettings):
             return super().defaults(facts)
         own = {
             "model.robust_scales": True,
-            "reads_state": "auto",
+            "adam.decay_steps": _WHOLE_RUN,
+            "carry_on": 0.875,
+            "pooled_batches": 64,
+            "sac.action_scale": 4.0,
+            "reads_state": True,
             "imagination.until_termination": True,
             "exploration.novelty": 0.3,
         }
@@ -184,6 +197,8 @@ class PlanetSacSettings(WorldModelAgentSettings):
                 "imagination.steps": 0,
                 "exploration": {"mode": "noise", "novelty": 0},
                 "reads_state": False,
+                "carry_on": 0,
+                "adam.decay_steps": None,
             },
         }
         changes = _agent_keys(preset, _WORLD_MODEL_PRESETS, _SAC_PRESETS, own)

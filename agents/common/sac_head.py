@@ -80,6 +80,7 @@ class TwinQ(nn.Module):
     def __init__(self, inputs: int, actions: int, discrete: bool, settings: SacSettings) -> None:
         super().__init__()
         inputs, outputs = (inputs, actions) if discrete else (inputs + actions, 1)
+        self.action_scale = 1.0 if discrete else settings.action_scale
         # With a gain of 0, every value starts at zero.
         self.twins = nn.ModuleList(
             mlp(inputs, settings.layers, outputs, settings, gain=0.0) for _ in range(2)
@@ -87,7 +88,7 @@ class TwinQ(nn.Module):
 
     def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:
         if action is not None and action.is_floating_point():
-            return self._both(torch.cat([features, action], -1)).squeeze(-1)
+            return self._both(torch.cat([features, self.action_scale * action], -1)).squeeze(-1)
         values = self._both(features)
         if action is None:
             return values
@@ -105,7 +106,7 @@ class Critic(nn.Module):
 
 
 class SacHead:
-    """An agent registers `components` and `optimisers`, and calls `update`."""
+    """An agent registers `components` and `optimisers`, and calls `update`, or its two halves."""
 
     def __init__(
         self,
@@ -127,12 +128,17 @@ class SacHead:
         self.critic = Critic(TwinQ(inputs, actions, discrete, settings)).to(backend.device)
         self.components = {"actor": self.actor, "critic": self.critic}
         adam = AdamSettings(
-            learning_rate=settings.learning_rate, max_gradient_norm=settings.max_gradient_norm
+            learning_rate=settings.learning_rate,
+            max_gradient_norm=settings.max_gradient_norm,
+            decay_steps=settings.decay_steps,
         )
         self.optimisers = {
             "critic": Optimiser([*self.critic.online.parameters(), *encoder], adam),
             "actor": Optimiser(self.actor.parameters(), adam),
         }
+        self.critic_updates = 1  # for each of the actor's
+        # A tensor, so that captured code sees it change.
+        self.discount = torch.tensor(settings.discount, device=backend.device)
         wanted = settings.temperature
         self.target_entropy = (
             wanted.discrete_entropy * math.log(actions)
@@ -140,27 +146,34 @@ class SacHead:
             else wanted.continuous_entropy * actions
         )
 
-    def update(self, batch: Transitions) -> Tensors:
-        actor, critic, settings = self.actor, self.critic, self.settings
-        noise = torch.randn(2, len(batch.valid), actor.actions, device=batch.valid.device)
-        metrics = self.update_critic(batch, noise[0]) | self.update_actor(batch, noise[1])
-        soft_update(critic.target.parameters(), critic.online.parameters(), 1 - settings.polyak)
-        soft_update(actor.average.parameters(), actor.network.parameters(), 1 - settings.average)
-        return metrics
+    def follow_schedule(self, env_step: int) -> None:
+        """At first the horizon is short, which is learned sooner, and the critics update seldom."""
+        settings = self.settings
+        progress = min(1, env_step / settings.ramp_steps)
+        self.critic_updates = 1 + int(progress * (settings.critic_updates - 1))
+        share = settings.early_horizon ** (1 - progress)
+        self.discount.fill_(max(0, 1 - (1 - settings.discount) / share))
 
-    def update_critic(self, batch: Transitions, noise: Tensor) -> Tensors:
+    def update(self, batch: Transitions) -> Tensors:
+        return self.update_critic(batch) | self.update_actor(batch)
+
+    def update_critic(self, batch: Transitions) -> Tensors:
+        critic, tau = self.critic, 1 - self.settings.polyak
         with self._backend.autocast():
-            loss = self.critic_loss(batch, noise)
+            loss = self.critic_loss(batch, self._noise(batch))
         self.optimisers["critic"].minimise(loss)
+        soft_update(critic.target.parameters(), critic.online.parameters(), tau)
         return as_metrics("sac", {"critic_loss": loss})
 
-    def update_actor(self, batch: Transitions, noise: Tensor) -> Tensors:
+    def update_actor(self, batch: Transitions) -> Tensors:
+        actor, tau = self.actor, 1 - self.settings.average
         # The critic only passes the gradient on to the action.
         with self.optimisers["critic"].paused():
             with self._backend.autocast():
-                terms, entropy = self.actor_losses(batch, noise)
+                terms, entropy = self.actor_losses(batch, self._noise(batch))
             self.optimisers["actor"].minimise(weighted_sum(terms, _ACTOR_WEIGHTS))
-        temperature = self.actor.log_temperature.detach().exp()
+        soft_update(actor.average.parameters(), actor.network.parameters(), tau)
+        temperature = actor.log_temperature.detach().exp()
         others = {
             "value": -terms["actor_loss"].detach(),
             "entropy": entropy,
@@ -199,17 +212,21 @@ class SacHead:
 
     def soft_value(self, critic: TwinQ, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The policy's value, by both twins, with its entropy bonus; and that entropy."""
+        is_target = critic is self.critic.target
         if self.actor.discrete:
             logits = self.actor.allowed(self.actor.network(features), features)
-            value = (logits.softmax(-1) * self.join(critic(features))).sum(-1)
+            value = (logits.softmax(-1) * self.join(critic(features), is_target)).sum(-1)
             entropy = categorical_entropy(logits)
         else:
             action, log_prob = squashed_gaussian(*self.actor.gaussian(features), noise)
-            value, entropy = self.join(critic(features, action)), -log_prob
+            value, entropy = self.join(critic(features, action), is_target), -log_prob
         return value + self.actor.log_temperature.detach().exp() * entropy, entropy
 
-    def join(self, twins: Tensor) -> Tensor:
+    def join(self, twins: Tensor, is_target: bool) -> Tensor:
         """The lower twin slows learning, but pays where too much hope ends an episode."""
-        if self.settings.twins == "auto" and self._has_terminated is not None:
+        if self.settings.twins == "auto" and is_target and self._has_terminated is not None:
             return torch.where(self._has_terminated, twins.amin(0), twins.mean(0))
         return twins.amin(0) if self.settings.twins == "min" else twins.mean(0)
+
+    def _noise(self, batch: Transitions) -> Tensor:
+        return torch.randn(len(batch.valid), self.actor.actions, device=batch.valid.device)

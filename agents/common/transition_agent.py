@@ -9,7 +9,7 @@ from worldmodel.training.agent import Context
 from worldmodel.training.replay_agent import ReplayAgent
 
 from ..settings import TransitionSettings
-from .transitions import Experience
+from .transitions import Discount, Experience
 
 
 class TransitionAgent(ReplayAgent):
@@ -32,12 +32,12 @@ class TransitionAgent(ReplayAgent):
         self.encoder.track(steps)
         self.reward_scale.track(steps["reward"])
 
-    def due_batches(self, count: int, rows: int, n_step: int, discount: float) -> list[Experience]:
-        """`count` minibatches if an update is due, and otherwise none."""
-        shape = count * rows, self.encoder.frames + n_step
-        return self._draw(shape, count, discount) if self.claim_update() else []
+    def draw_batches(
+        self, count: int, rows: int, n_step: int, discount: Discount
+    ) -> list[Experience]:
+        return self._draw((count * rows, self.encoder.frames + n_step), count, discount)
 
-    def minibatches(self, steps: Tensors, count: int, discount: float) -> list[Experience]:
+    def minibatches(self, steps: Tensors, count: int, discount: Discount) -> list[Experience]:
         steps = steps | {"reward": self.reward_scale(steps["reward"])}
         with self.context.backend.autocast():
             experience = Experience.sampled(steps, self.encoder, discount, self.settings.shift)

@@ -10,6 +10,8 @@ from worldmodel.models.networks import Tensors
 from worldmodel.models.observations import Encoder
 from worldmodel.models.returns import Returns, is_transition, n_step_returns
 
+Discount = Tensor | float
+
 
 class Transitions(NamedTuple):
     """Rows whose target is `reward + discount * V(next_features)`; only `valid` ones count."""
@@ -43,7 +45,9 @@ class Experience(NamedTuple):
     valid: Tensor
 
     @staticmethod
-    def sampled(steps: Tensors, encoder: FrameEncoder, discount: float, shift: int) -> "Experience":
+    def sampled(
+        steps: Tensors, encoder: FrameEncoder, discount: Discount, shift: int
+    ) -> "Experience":
         """One n-step transition from each sequence of `encoder.frames + n` steps."""
         now = encoder.frames - 1
         moves = {key: value[now:] for key, value in steps.items()}

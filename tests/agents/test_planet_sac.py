@@ -23,8 +23,8 @@ from torch.testing import assert_close
 
 import worldmodel
 from worldmodel.agents.common.transitions import Transitions
-from worldmodel.agents.planet_sac import TransitionPool
 from worldmodel.backend import Backend, compiler_fault
+from worldmodel.data.pool import Pool
 from worldmodel.data.steps import Spaces, select
 
 NO_BONUS = "agent.exploration.novelty=0"
@@ -65,8 +65,8 @@ def targets_and_values(episode, n_step):
     batch = as_batch(episode)
     posterior = posterior_of(agent, batch)
     transitions = agent.transitions(batch, posterior)
-    noise = torch.zeros(1, 2)
-    values, _ = agent.sac.soft_value(agent.sac.critic.target, posterior.belief()[:, 0], noise)
+    noise, features = torch.zeros(1, 2), agent.features(posterior, batch)[:, 0]
+    values, _ = agent.sac.soft_value(agent.sac.critic.target, features, noise)
     assert values.abs().min() > 1e-3
     return agent.sac.target(transitions, noise), values.detach(), transitions.valid
 
@@ -92,14 +92,14 @@ def test_a_time_out_bootstraps_from_its_own_last_observation():
 @pytest.mark.parametrize("past", [0, 1])
 def test_terminal_transitions_and_one_step_episodes_are_sampled_like_any_other(past):
     agent = make_agent(
-        NO_BONUS, "agent.batch=8000", "agent.sac.n_step=1", "agent.model.normalise=false"
+        NO_BONUS, "agent.replay.recency=0", "agent.sac.n_step=1", "agent.model.normalise=false"
     )
     lengths = [1, 14, 3, 1]
     feed(
         agent,
         join(*(make_episode(n, terminal=True, past=past, seed=i) for i, n in enumerate(lengths))),
     )
-    batch = agent.replay.sample(8000, agent.settings.length)
+    batch = agent.replay.sample(16_000, agent.settings.length)
     transitions = agent.transitions(batch, posterior_of(agent, batch))
     rewards, counts = transitions.reward[transitions.valid].unique(return_counts=True)
     terminal = torch.isin(
@@ -114,9 +114,10 @@ def test_a_transition_pairs_a_latent_with_the_action_taken_from_it():
     batch = as_batch(make_episode(5))
     posterior = posterior_of(agent, batch)
     transitions = agent.transitions(batch, posterior)
-    assert_close(transitions.features, posterior.belief()[2:-1, 0])
+    features = torch.cat([posterior.belief(), batch["state"]], -1)
+    assert_close(transitions.features, features[2:-1, 0])
     assert_close(transitions.action, batch["action"][3:, 0])
-    assert_close(transitions.next_features, posterior.belief()[3:, 0])
+    assert_close(transitions.next_features, features[3:, 0])
 
 
 @every_kind
@@ -131,7 +132,7 @@ def test_acting_step_by_step_gives_the_training_latents(spaces):
         step = {key: value[time].numpy() for key, value in batch.items()}
         action, state = agent.act(step, state, explore=False)
         assert_close(state, (trained.h[time], trained.s[time]))
-        greedy = agent.sac.actor.act(trained.belief()[time], explore=False)
+        greedy = agent.sac.actor.act(agent.features(trained, batch)[time], explore=False)
         assert_close(torch.from_numpy(action), greedy)
 
 
@@ -185,7 +186,7 @@ def test_imagined_transitions_respect_real_and_predicted_ends(goes_on):
     batch = mixed_batch(STATE)
     posterior = posterior_of(agent, batch)
     real = agent.transitions(batch, posterior)
-    rows = agent.imagine(posterior, real.valid)
+    rows = agent.imagine(posterior, real)
     starts_at = torch.cdist(rows.features[:50], real.features).argmin(1)
     alive = real.valid[starts_at]
     assert 0 < alive.sum() < 50
@@ -196,7 +197,7 @@ def test_imagined_transitions_respect_real_and_predicted_ends(goes_on):
 
 def test_sac_draws_only_from_the_latest_batches():
     torch.manual_seed(0)
-    pool = TransitionPool(batches=3)
+    pool = Pool(Transitions._make, batches=3)
     for number in range(5):
         pool.add(Transitions(*torch.full((6, 4), number)))
         assert set(pool.sample(200).reward.tolist()) == set(range(max(0, number - 2), number + 1))
@@ -255,14 +256,63 @@ def test_the_scale_of_the_rewards_changes_nothing(tmp_path):
         assert_close(trained(prize), usual, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize(("size", "reads"), [(32, False), (33, True)])
-def test_sac_reads_a_large_state_beside_the_latent_and_then_imagines_nothing(size, reads):
+@pytest.mark.parametrize(("size", "imagines"), [(32, True), (33, False)])
+def test_sac_reads_the_state_beside_the_latent_and_imagines_only_a_small_one(size, imagines):
     spaces = Spaces({"state": (size,)}, 2, discrete=False)
     agent, batch = make_agent("agent.warm_up=0", spaces=spaces), mixed_batch(spaces)
     (real, *imagined), _ = agent.update_model(batch, agent.imagines)
-    assert len(imagined) == (not reads)
-    expected = batch["state"][:-1].flatten(0, 1)[:, : size * reads]
-    assert_close(real.features[:, agent.model.rssm.size :], expected)
+    assert len(imagined) == imagines
+    assert_close(real.features[:, agent.model.rssm.size :], batch["state"][:-1].flatten(0, 1))
+
+
+def test_an_imagined_state_is_the_real_one_plus_the_predicted_change():
+    agent, batch = make_agent("agent.imagination={steps: 2, rollouts: 5}"), mixed_batch(STATE)
+    shake(agent.components)
+    posterior = posterior_of(agent, batch)
+    real = agent.transitions(batch, posterior)
+    features = agent.imagine(posterior, real).features.unflatten(0, (2, 5))
+    assert (features[0][:, None] == real.features).all(-1).any(1).all()
+    latents, states = features.tensor_split([agent.model.rssm.size], -1)
+    change = agent.model.decoder(latents)["state"].diff(dim=0)
+    assert change.abs().mean() > 1e-3
+    assert_close(states.diff(dim=0), change)
+
+
+def without_noise(agent):
+    agent.model.noise = lambda *shape: torch.zeros(*shape, agent.model.rssm.s_size)
+    return agent
+
+
+def test_a_sequence_that_carries_on_has_the_latents_of_an_unbroken_one():
+    """From blank starts, a latent tells its place in a sequence, which a critic takes for value."""
+    torch.manual_seed(0)
+    words = ["agent.batch=1", "agent.carry_on=0.999999", "agent.adam.learning_rate=1e-30"]
+    agent = without_noise(make_agent(*words, "agent.warm_up=2"))
+    shake(agent.components)
+    feed(agent, make_episode(500))
+    batches, rows = [], []
+    for number in range(33):
+        batch = agent.cursors.sample(6)
+        (real,), _ = agent.update_model(batch, imagines=False, carries_on=True)
+        if number % 16 == 0:
+            batches.append(batch)
+            rows.append(real)
+    whole = {key: torch.cat([each[key][:-1] for each in batches]) for key in batch}
+    assert whole["is_first"].flatten().tolist() == [True] + [False] * 14
+    unbroken = agent.features(agent.model.observe(whole, agent.model.noise(15, 1)), whole)
+    assert_close(torch.cat([each.features for each in rows]), unbroken[:, 0])
+    assert torch.cat([each.valid for each in rows]).tolist() == [False] * 2 + [True] * 13
+
+
+def test_sequences_start_afresh_if_a_resumed_run_has_another_batch():
+    first, second = (
+        make_agent(f"agent.batch={batch}", "agent.replay.random_steps=0") for batch in (4, 3)
+    )
+    for agent in (first, second):
+        feed(agent, make_episode(60))
+    assert first.update()
+    second.load_state_dict(second.state_dict() | {"carried": first.state_dict()["carried"]})
+    assert second.cursors.sample(6)["is_first"][0].all()
 
 
 @pytest.mark.parametrize("stops", [False, True])

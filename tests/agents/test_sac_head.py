@@ -172,7 +172,38 @@ def test_the_lower_twin_counts_once_an_episode_has_terminated_even_after_resumin
     agent, resumed = make_agent(f"agent={name}"), make_agent(f"agent={name}")
     twins = torch.tensor([1.0, 3.0])
     feed(agent, make_episode(3))
-    assert agent.sac.join(twins) == 2
+    assert agent.sac.join(twins, is_target=True) == 2
     feed(agent, make_episode(3, terminal=True))
     resumed.load_state_dict(agent.state_dict())
-    assert agent.sac.join(twins) == resumed.sac.join(twins) == 1
+    assert agent.sac.join(twins, is_target=True) == resumed.sac.join(twins, is_target=True) == 1
+    assert agent.sac.join(twins, is_target=False) == 2
+
+
+@pytest.mark.parametrize("name", ["planet_sac", "sac"])
+@pytest.mark.parametrize(
+    ("step", "ratio", "horizon"), [(20, 1, 100 * 0.25**0.9), (100, 2, 50), (300, 3, 100)]
+)
+def test_the_critics_updates_and_the_horizon_rise_over_the_ramp(name, step, ratio, horizon):
+    agent = make_agent(
+        f"agent={name}",
+        "agent.sac={ramp_steps: 200, early_horizon: 0.25, discount: 0.99}",
+        "agent.replay.random_steps=0",
+    )
+    feed(agent, make_episode(20))
+    agent.env_step = step
+    assert agent.update()
+    assert [agent.optimisers[key].steps for key in ("critic", "actor")] == [2 * ratio, 2]
+    assert 1 / (1 - agent.sac.discount.item()) == pytest.approx(horizon, rel=1e-4)
+
+
+@pytest.mark.parametrize(("steps", "ramp"), [(5_000, 2_000), (100_000, 40_000), (10**6, 40_000)])
+def test_a_short_run_finishes_its_ramp_and_a_long_one_does_not_stretch_it(steps, ramp):
+    assert make_agent(f"steps={steps}").settings.sac.ramp_steps == ramp
+
+
+def test_a_critic_sees_the_action_at_its_scale():
+    (plain, batch, _), (scaled, *_) = make(discrete=False), make(discrete=False, action_scale=4)
+    scaled.critic.load_state_dict(plain.critic.state_dict())
+    values = scaled.critic.online(batch.features, batch.action)
+    assert_close(values, plain.critic.online(batch.features, 4 * batch.action))
+    assert not torch.allclose(values, plain.critic.online(batch.features, batch.action))

@@ -5,6 +5,7 @@ from helpers import BOTH, CPU, STATE, join, make_episode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from worldmodel.data.cursors import Cursors
 from worldmodel.data.episode_folder import EpisodeFolder
 from worldmodel.data.recorder import CHUNK, Recorder
 from worldmodel.data.replay import Replay
@@ -54,6 +55,40 @@ def test_replay_matches_a_list_per_lane(size, length, edits):
     rewards, firsts = (map(tuple, batch[key].T.tolist()) for key in ("reward", "is_first"))
     assert set(zip(rewards, firsts, strict=True)) == expected
     assert len(replay) == sum(map(len, lists))
+
+
+def numbered(first, count):
+    steps = stack([STATE.blank_step()] * count)
+    steps["reward"] += np.arange(first, first + count)
+    return steps
+
+
+def test_recency_favours_new_steps_only_in_the_rings_that_ask_for_it():
+    torch.manual_seed(0)
+    replay = Replay(STATE, [100, 100], MEMORY, recency=[1.0, 0.0])
+    replay.append(0, numbered(-50, 150))
+    replay.append(1, numbered(100, 100))
+    drawn = replay.sample(40_000, 1)["reward"]
+    assert drawn.unique().tolist() == list(range(200))
+    shares = torch.histogram(drawn, torch.tensor([0.0, 75, 100, 175, 200])).hist / drawn.numel()
+    assert shares.tolist() == pytest.approx([1 / 4, 1 / 4, 3 / 8, 1 / 8], abs=0.01)
+
+
+def test_cursors_carry_on_as_often_as_asked_and_never_from_an_overwritten_step():
+    torch.manual_seed(0)
+    replay = Replay(STATE, [1000, 1000], MEMORY)
+    for env_index in range(2):
+        replay.append(env_index, numbered(1000 * env_index, 1000))
+    cursors = Cursors(replay, batch=2000, turns=2, carry_on=0.75)
+    first, second, third, _ = (cursors.sample(4) for _ in range(4))
+    assert first["is_first"][0].all() and second["is_first"][0].all()
+    goes_on = ~third["is_first"][0]
+    assert goes_on.float().mean() == pytest.approx(0.75, abs=0.03)
+    assert third["reward"][0, goes_on].equal(first["reward"][-1, goes_on])
+    replay.append(0, numbered(5000, 1000))
+    fifth = cursors.sample(4)
+    goes_on = ~fifth["is_first"][0]
+    assert goes_on.any() and (third["reward"][-1, goes_on] >= 1000).all()
 
 
 def test_frames_are_stored_once_as_bytes():

@@ -62,6 +62,9 @@ class _Tracer(TorchDispatchMode):
         if operation is aten._fused_adam_.tensor_lr:
             with self:
                 return _adam(*args, **kwargs)
+        if operation is aten._foreach_norm.Scalar:  # which a compiled library could not fuse
+            with self:
+                return [torch.linalg.vector_norm(each, *args[1:], **kwargs) for each in args[0]]
         if operation is aten.native_batch_norm.default and args[3] is not None:
             operation = aten._native_batch_norm_legit.default  # or its statistics would not move
         is_plain_product = operation in (aten.mm.default, aten.addmm.default) and not kwargs

@@ -15,15 +15,22 @@ class Replay:
     """One ring of steps per environment, with episodes laid end to end.
 
     A sequence may run across episodes, and from a ring's newest step round to its oldest;
-    `is_first` marks each such break. So every stored step is equally likely at every position
-    of a sequence: short episodes and terminal steps are sampled as often as anything else.
+    `is_first` marks each such break. So short episodes and terminal steps are sampled as often
+    as the steps around them. `recency` gives each ring's `replay.recency`, and is otherwise 0.
     """
 
-    def __init__(self, spaces: Spaces, capacities: Sequence[int], storage: Storage) -> None:
+    def __init__(
+        self,
+        spaces: Spaces,
+        capacities: Sequence[int],
+        storage: Storage,
+        recency: Sequence[float] = (),
+    ) -> None:
         self.device = device = storage.device
         env_count = len(capacities)
         self.capacities = list(capacities)
         self._layout = torch.tensor([[0, *accumulate(capacities[:-1])], capacities], device=device)
+        self._powers = 1 + torch.tensor(recency, device=device) if any(recency) else None
         self._fields = {}
         for key, blank in spaces.blank_step().items():
             like = torch.from_numpy(blank)
@@ -64,22 +71,40 @@ class Replay:
 
     def sample(self, batch: int, length: int) -> dict[str, Tensor]:
         """Sequences with fields of shape (length, batch, ...), without a host sync."""
+        return self.read(*self.draw_places(batch), length)[0]
+
+    def draw_places(self, count: int) -> tuple[Tensor, Tensor]:
+        """The environments and positions of steps that are drawn at random."""
         oldest, end = self._bounds
         sizes = end - oldest
         totals = sizes.cumsum(0)
-        pick = torch.randint(2**62, (batch,), device=self.device) % totals[-1]
+        pick = torch.randint(2**62, (count,), device=self.device) % totals[-1]
         env_index = torch.searchsorted(totals, pick, right=True)
+        newer = totals[env_index] - 1 - pick  # how many steps its ring has taken since
+        if self._powers is not None:
+            share = torch.rand(count, dtype=torch.float64, device=self.device)
+            newer = (sizes[env_index] * share ** self._powers[env_index]).long()
+        return env_index, end[env_index] - 1 - newer
+
+    def holds(self, env_index: Tensor, position: Tensor) -> Tensor:
+        oldest, end = self._bounds[:, env_index]
+        return (oldest <= position) & (position < end)
+
+    def read(
+        self, env_index: Tensor, position: Tensor, length: int
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """The sequences that begin at these places, and the position of each one's last step."""
+        oldest, end = self._bounds[:, env_index]
         offsets = torch.arange(length, device=self.device)[:, None]
-        age = (pick - totals[env_index] + offsets) % sizes[
-            env_index
-        ]  # (length, batch); 0 is the oldest
-        rows = self._rows(env_index, oldest[env_index] + age).flatten()
+        age = (position - oldest + offsets) % (end - oldest)  # (length, batch); 0 is the oldest
+        positions = oldest + age
+        rows = self._rows(env_index, positions).flatten()
         sequences = {
-            key: field.index_select(0, rows).unflatten(0, (length, batch))
+            key: field.index_select(0, rows).unflatten(0, age.shape)
             for key, field in self._fields.items()
         }
         sequences["is_first"] |= age == 0
-        return sequences
+        return sequences, positions[-1]
 
     def _rows(self, env_index: int | Tensor, position: Tensor) -> Tensor:
         start, capacity = self._layout[:, env_index]

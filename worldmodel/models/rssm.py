@@ -13,6 +13,8 @@ from worldmodel.models.unrolling import RecurrentLinear
 from worldmodel.settings.networks import LayerStyle
 from worldmodel.settings.world_model import RssmSettings
 
+State = tuple[Tensor, Tensor]  # h and s
+
 
 class Latent(NamedTuple):
     """The deterministic state h, and the stochastic state s with the Gaussian it came from."""
@@ -65,7 +67,7 @@ class Rssm(nn.Module):
         self.posterior_input = RecurrentLinear(h, hidden)
         self.posterior_output = nonlinearity(hidden, style).append(Output(hidden, 2 * s))
 
-    def initial(self, batch: int) -> tuple[Tensor, Tensor]:
+    def initial(self, batch: int) -> State:
         """Zeros for h and s."""
         zeros = self.state_input.weight.new_zeros
         return zeros(batch, self.h_size), zeros(batch, self.s_size)

@@ -12,7 +12,7 @@ from worldmodel.models.losses import as_metrics, masked_mean
 from worldmodel.models.networks import Tensors, mlp
 from worldmodel.models.observations import Decoder, Encoder, Shapes
 from worldmodel.models.precision import without_autocast
-from worldmodel.models.rssm import Latent, Rssm, rollout
+from worldmodel.models.rssm import Latent, Rssm, State, rollout
 from worldmodel.models.scaling import RewardScale
 from worldmodel.models.unrolling import unrolled
 from worldmodel.settings.world_model import WorldModelSettings
@@ -66,16 +66,19 @@ class WorldModel(nn.Module):
             self.losses = ExtraLosses(settings, sizes)
             self.loss_weights |= self.losses.weights
 
-    def loss_terms(self, batch: Tensors, env_step: Tensor | None = None) -> ModelLosses:
-        """`env_step` is for the user's own losses."""
+    def loss_terms(
+        self, batch: Tensors, env_step: Tensor | None = None, start: State | None = None
+    ) -> ModelLosses:
+        """`env_step` is for the user's own losses, and `start` is as in `observe`."""
         batch = batch | self.encoder.standardise(batch)
         embedding = self.encoder(batch)
-        posterior = self.observe(batch, self.noise(*batch["reward"].shape), embedding)
+        posterior = self.observe(batch, self.noise(*batch["reward"].shape), embedding, start)
         features = posterior.features()
         terms = self._reconstruction_errors(batch, features)
 
         # Just after a reset, the step that earned the reward has not been seen.
-        terms["reward"] = masked_mean(self.reward.error(features, batch["reward"]), ~_resets(batch))
+        errors = self.reward.error(features, batch["reward"])
+        terms["reward"] = masked_mean(errors, ~_resets(batch, start))
         goes_on = ~(batch["is_terminal"] | batch["is_past_terminal"])
         logits = self.continuation(features).squeeze(-1)
         terms["continuation"] = F.binary_cross_entropy_with_logits(logits, goes_on.float())
@@ -108,15 +111,21 @@ class WorldModel(nn.Module):
         inputs = self.rssm.project(step["action"], self.encoder(self.encoder.standardise(step)))
         return self.rssm.observe(h, s, *inputs, step["is_first"], noise)
 
-    def observe(self, batch: Tensors, noise: Tensor, embedding: Tensor | None = None) -> Latent:
-        """The posteriors of sequences, each from a blank state. Zero noise gives their means."""
+    def observe(
+        self,
+        batch: Tensors,
+        noise: Tensor,
+        embedding: Tensor | None = None,
+        start: State | None = None,
+    ) -> Latent:
+        """The posteriors of sequences, from `start` or else blank. Zero noise gives their means."""
         if embedding is None:
             embedding = self.encoder(self.encoder.standardise(batch))
         actions, embeddings = self.rssm.project(batch["action"], embedding)
         length, count = noise.shape[:2]
-        (h, s), latents = self.rssm.initial(count), []
+        (h, s), latents = start or self.rssm.initial(count), []
         with unrolled(self.rssm, length, count):
-            for inputs in zip(actions, embeddings, _resets(batch), noise, strict=True):
+            for inputs in zip(actions, embeddings, _resets(batch, start), noise, strict=True):
                 latents.append(self.rssm.observe(h, s, *inputs))
                 h, s = latents[-1][:2]
         return Latent.stack(latents)
@@ -175,6 +184,6 @@ class WorldModel(nn.Module):
         return masked_mean(torch.cat(kls).clamp(min=self.settings.free_nats), torch.cat(masks))
 
 
-def _resets(batch: Tensors) -> Tensor:
+def _resets(batch: Tensors, start: State | None) -> Tensor:
     first = batch["is_first"]
-    return torch.cat([torch.ones_like(first[:1]), first[1:]])
+    return first if start else torch.cat([torch.ones_like(first[:1]), first[1:]])

@@ -13,7 +13,7 @@ def _without_brackets(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
-# A latent holds a state of more numbers than this too poorly for SAC to rely on it alone.
+# The model predicts a state of more numbers than this too poorly for SAC to learn from that.
 MAX_SMALL_STATE = 32
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -34,7 +34,8 @@ class Settings(BaseModel):
     """Immutable and validated; an unknown key is an error.
 
     An agent's class may override the two methods, which give dotted or nested keys of the whole
-    run. A value such as "1/5 of steps" is that share of the run's `steps`.
+    run. A value such as "1/5 of steps" is that share of the run's `steps`, and may go on with
+    ", at most 1000".
     """
 
     model_config = ConfigDict(

@@ -26,11 +26,15 @@ def _implied_by_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     # Each group of settings is known by a key that it alone has, as the agent may be the user's.
     if "agent.sac.polyak" in stored:
         implied |= {"agent.sac.huber": None, "agent.sac.noise_hold": 0.0}
+        implied |= {"agent.sac.decay_steps": None, "agent.sac.action_scale": 1.0}
+        implied |= {"agent.sac.critic_updates": 1, "agent.sac.early_horizon": 1.0}
+    if "agent.replay.random_episodes" in stored:
+        implied["agent.replay.recency"] = 0.0
     if "agent.model.free_nats" in stored:
         implied["agent.model.robust_scales"] = False
     if "agent.pooled_batches" in stored:
         implied |= {"agent.reads_state": False, "agent.imagination.until_termination": False}
-        implied["agent.exploration.novelty"] = 0.0
+        implied |= {"agent.exploration.novelty": 0.0, "agent.carry_on": 0.0}
     if "agent.encoder.image_bits" in stored:
         implied["agent.robust_scales"] = False
     if stored.get("data.episodes") is not None:

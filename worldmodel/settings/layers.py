@@ -5,6 +5,7 @@ and what the user set. A rule's `set` applies when all of its `when` match the r
 """
 
 import os
+import re
 from fnmatch import fnmatchcase
 from fractions import Fraction
 from functools import cache
@@ -20,7 +21,7 @@ from worldmodel.settings.secrets import require_secrets
 from worldmodel.system.user_modules import import_class
 
 _CONFIGS = Path(str(resources.files("worldmodel.configs")))
-_OF_STEPS = " of steps"
+_OF_STEPS = re.compile(r"(?P<share>.+) of steps(, at most (?P<most>\d+))?")
 
 
 def check(user: Flat) -> Config:
@@ -139,6 +140,7 @@ def _matches(fact: object, wanted: object) -> bool:
 
 
 def _in_steps(value: Any, steps: int) -> Any:
-    if isinstance(value, str) and value.endswith(_OF_STEPS):
-        return max(1, round(Fraction(value.removesuffix(_OF_STEPS)) * steps))
+    if isinstance(value, str) and (match := _OF_STEPS.fullmatch(value)):
+        count = max(1, round(Fraction(match["share"]) * steps))
+        return min(count, int(match["most"] or count))
     return value

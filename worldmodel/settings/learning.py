@@ -1,6 +1,8 @@
 """The optimiser, replay and exploration."""
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from worldmodel.settings import Fraction, Settings
 
@@ -21,6 +23,8 @@ class AdamSettings(Settings):
 class ReplaySettings(Settings):
     capacity: PositiveInt = 1_000_000
     """Decisions that replay holds. A 64x64 frame takes 12 KiB"""
+    recency: Annotated[float, Field(ge=0, le=4)] = 0.0
+    """How much new steps are favoured. At 1, half of all draws come from the newest quarter"""
     max_return: float | None = None
     """Episodes that score more are neither learned from nor saved"""
     random_episodes: NonNegativeInt = 5

@@ -1,8 +1,8 @@
 """Soft actor-critic's settings."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from worldmodel.settings import Fraction, Settings
 from worldmodel.settings.networks import LayerStyle
@@ -24,8 +24,18 @@ class SacSettings(LayerStyle):
     """Widths of the hidden layers of the actor, and of each critic"""
     learning_rate: PositiveFloat = 2e-3
     """Adam's learning rate for the actor, the critics and the temperature"""
+    decay_steps: PositiveInt | None = None
+    """Simulator steps over which that rate falls linearly to a tenth. Unset: it stays"""
     max_gradient_norm: PositiveFloat | None = None
     """The actor's and the critics' gradients are each clipped to this norm. Unset: no clipping"""
+    action_scale: PositiveFloat = 1.0
+    """What a critic multiplies a continuous action by, so that many features do not drown it"""
+    critic_updates: PositiveInt = 1
+    """Updates of the critics for each one of the actor's, after rising from 1"""
+    early_horizon: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of the discount's horizon that a run starts with"""
+    ramp_steps: PositiveInt = 40_000
+    """Simulator steps over which the critics' updates and the horizon rise"""
     huber: PositiveFloat | None = None
     """Beyond this error, in scaled rewards, a critic's loss grows linearly. Unset: its square"""
     noise_hold: Fraction = 0.0
@@ -41,5 +51,5 @@ class SacSettings(LayerStyle):
     average: Fraction = 0.9975
     """The share that an update keeps of the averaged actor, which acts in evaluation"""
     twins: Literal["mean", "min", "auto"] = "mean"
-    """How the critics' values are joined. `auto`: their `mean` until a termination, then `min`"""
+    """How the critics are joined. `auto`: their `mean`, but `min` in targets after a termination"""
     temperature: TemperatureSettings = TemperatureSettings()

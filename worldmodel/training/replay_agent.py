@@ -1,6 +1,7 @@
 """What off-policy agents share: replay, and the schedule on which it is filled and learned from."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,16 +33,16 @@ class ReplayAgent(Agent):
         size = sum(capacities) * sum(part.nbytes for part in context.spaces.blank_step().values())
         near = context.episodes.path if context.episodes else Path("episodes")
         storage = Storage.choose(size, backend.device, near)
-        self.replay = Replay(context.spaces, capacities, storage)
+        # A data set's order means nothing.
+        recency = [self._schedule.recency] * env_count + [0.0] * bool(context.dataset)
+        self.replay = Replay(context.spaces, capacities, storage, recency)
         self.notes.append(
             f"Replay holds {sum(capacities):,} steps: {size / 2**20:,.0f} MiB {storage}"
         )
         self._recorder = Recorder(
             self.replay, context.spaces, env_count, context.episodes, self._schedule.max_return
         )
-        self._sample = self.replay.sample
-        if self.replay.device == backend.device:
-            self._sample = backend.graph(self.replay.sample)
+        self._sample = self.sampler(self.replay.sample)
         self._rng = np.random.default_rng(context.seed)
         self._noise: np.ndarray | None = None
         self._positive_rewards = 0
@@ -113,6 +114,11 @@ class ReplayAgent(Agent):
         self.updates += 1
         self.env_step_tensor.fill_(self.env_step)
         return True
+
+    def sampler(self, sample: Callable) -> Callable:
+        """A function that reads replay, as a graph if replay is on the device."""
+        backend = self.context.backend
+        return backend.graph(sample) if self.replay.device == backend.device else sample
 
     def next_batch(self, batch: int, length: int) -> dict[str, Tensor] | None:
         """Sequences for an update, if one is due."""
