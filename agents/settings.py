@@ -13,6 +13,7 @@ from worldmodel.settings.learning import AdamSettings, ReplaySettings, Schedule
 from worldmodel.settings.networks import FrameSettings, PolicySettings
 from worldmodel.settings.parsing import flatten
 from worldmodel.settings.sac import SacSettings
+from worldmodel.settings.sizes import Size
 from worldmodel.settings.world_model import PlannerSettings, WorldModelSettings
 
 Changes = dict[str, Any]
@@ -121,6 +122,8 @@ def _longer_budget(facts: Facts, steps: int, eval_every: int) -> Changes:
 
 
 class WorldModelAgentSettings(Settings):
+    size: Size = "s"
+    """[How wide](#sizes) every network is: `s`, `m`, `l` or `xl`"""
     model: WorldModelSettings = WorldModelSettings()
     adam: AdamSettings = AdamSettings()
     replay: ReplaySettings = ReplaySettings()

@@ -169,11 +169,11 @@ def wait_until(condition, seconds=60):
 
 def fixed_schedules(agent):
     """Settings under which a run that is extended equals one that was that long at first."""
-    keys = {"dqn": ["adam.decay_steps", "epsilon.steps"], "sac": []}
+    model, sac = ["adam.decay_steps", "exploration.steps"], ["sac.decay_steps", "sac.ramp_steps"]
+    keys = {"dqn": ["adam.decay_steps", "epsilon.steps"], "sac": sac}
+    keys |= {"planet_sac": [*model, *sac]}
     keys |= dict.fromkeys(["a3c", "reinforce"], ("adam.decay_steps",))
-    return [
-        f"agent.{key}=300" for key in keys.get(agent, ["adam.decay_steps", "exploration.steps"])
-    ]
+    return [f"agent.{key}=300" for key in keys.get(agent, model)]
 
 
 def collect_with_minari(env, name):

@@ -88,6 +88,17 @@ def test_runs_that_are_not_comparable_are_never_averaged(tmp_path, report, chang
     assert sorted(scores(report()).values()) == [(1, 1), (1, 3)]
 
 
+def test_a_size_names_the_widths_that_follow_from_it(tmp_path, report):
+    runs = ["agent.size=s", "agent.size=m", "agent.size=m agent.model.heads=[7]"]
+    for number, words in enumerate(runs):
+        make_run(tmp_path / str(number), [0, number], *words.split())
+    assert {method for _, method in scores(report())} == {
+        "planet_sac size=s",
+        "planet_sac size=m",
+        "planet_sac model.heads=[7] size=m",
+    }
+
+
 def test_a_difference_is_averaged_over_only_on_request(tmp_path, report):
     for seed in range(2):
         make_run(tmp_path / str(seed), [0, seed], f"init.checkpoint=stand{seed}")

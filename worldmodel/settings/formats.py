@@ -31,12 +31,12 @@ def _implied_by_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     if "agent.replay.random_episodes" in stored:
         implied["agent.replay.recency"] = 0.0
     if "agent.model.free_nats" in stored:
-        implied["agent.model.robust_scales"] = False
+        implied |= {"agent.model.robust_scales": False, "agent.size": "s"}
     if "agent.pooled_batches" in stored:
         implied |= {"agent.reads_state": False, "agent.imagination.until_termination": False}
         implied |= {"agent.exploration.novelty": 0.0, "agent.carry_on": 0.0}
     if "agent.encoder.image_bits" in stored:
-        implied["agent.robust_scales"] = False
+        implied |= {"agent.robust_scales": False, "agent.size": "s"}
     if stored.get("data.episodes") is not None:
         implied |= {"data.layout": "steps", "data.check": False}
     return implied

@@ -1,7 +1,7 @@
 """The one place where settings are resolved.
 
 Later layers win: each field's default, the environment's rules, the agent's defaults, the preset,
-and what the user set. A rule's `set` applies when all of its `when` match the run.
+the size, and what the user set. A rule's `set` applies when all of its `when` match the run.
 """
 
 import os
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from worldmodel.errors import UserError, unknown
-from worldmodel.settings import Facts, Settings
+from worldmodel.settings import Facts, Settings, sizes
 from worldmodel.settings.parsing import Flat, flatten, is_under, nest, read_yaml
 from worldmodel.settings.schema import NO_SIMULATOR, AgentChoice, Config, validate
 from worldmodel.settings.secrets import require_secrets
@@ -59,6 +59,9 @@ def apply_layers(
     flat |= _matching_rules(f"presets/{preset}", chosen) | flatten(
         schema.under_preset(preset, facts)
     )
+    if sizes.KEY in user:
+        plain = flatten(schema.model_construct().model_dump(), "agent.")
+        flat |= sizes.sized(plain | flat, user[sizes.KEY])
     steps = chosen.steps if "steps" in user else flat.get("steps", chosen.steps)
     return {key: _in_steps(value, steps) for key, value in flat.items()} | user | {"preset": preset}
 

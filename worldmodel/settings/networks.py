@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from worldmodel.settings import Settings
+from worldmodel.settings.sizes import Size
 
 
 def _shipped_or_own(*names: str) -> AfterValidator:
@@ -91,6 +92,8 @@ class DecoderSettings(Settings):
 class FrameSettings(LayerStyle):
     """Of an agent with no memory."""
 
+    size: Size = "s"
+    """[How wide](#sizes) every network is: `s`, `m`, `l` or `xl`"""
     encoder: EncoderSettings = EncoderSettings(
         state=(),
         image=(Layer(16, 8, 4), Layer(32, 3, 2), Layer(64, 3, 2)),

@@ -10,6 +10,7 @@ from typing import Any, TypeGuard
 
 from worldmodel.errors import UserError
 from worldmodel.settings.formats import upgrade
+from worldmodel.settings.sizes import without_replaced_widths
 from worldmodel.settings.yaml_text import as_typed, load_yaml
 
 Flat = dict[str, Any]
@@ -44,7 +45,8 @@ def parse(sources: Iterable[Source], named: Iterable[str] = ()) -> Flat:
     own = set(named)
     for source in sources:
         if is_file_name(source):
-            from_files |= (values := read_settings(path := Path(source)))
+            values = read_settings(path := Path(source))
+            from_files = without_replaced_widths(from_files, values) | values
             if "format" in values or is_runs_config(path):  # a run wrote it, and not the user
                 if foreign := [key for key in values if is_under(key, ["sweep", "grid"])]:
                     raise UserError(f"{path} is a run's file, which cannot set {foreign[0]}.")
@@ -54,7 +56,7 @@ def parse(sources: Iterable[Source], named: Iterable[str] = ()) -> Flat:
         else:
             direct |= flatten(source) if isinstance(source, Mapping) else _parse_word(str(source))
     require_named(from_files, {*own, *direct}, "agent", "env", "eval.env")
-    return over_saved(from_files, direct)
+    return over_saved(without_replaced_widths(from_files, direct), direct)
 
 
 def over_saved(saved: Flat, user: Flat) -> Flat:

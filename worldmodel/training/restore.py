@@ -13,6 +13,7 @@ from worldmodel.models.freezing import any_frozen
 from worldmodel.models.scaling import RewardScale, Standardiser
 from worldmodel.runs.artifacts import local_path
 from worldmodel.runs.checkpoints import Checkpoint, load_checkpoint
+from worldmodel.settings import sizes
 from worldmodel.settings.parsing import Flat, flatten, imported_keys, is_under, require_named
 from worldmodel.settings.schema import NO_SIMULATOR, Config, InitSettings, Origin
 from worldmodel.training.agent import Agent, agent_class
@@ -56,6 +57,11 @@ class Restore:
             settings |= {key: value for key, value in saved.items() if is_under(key, kept)}
         return settings
 
+    def size(self, config: Config) -> Flat:
+        """The checkpoint's `agent.size`, if both agents have one."""
+        saved = self._checkpoint.settings.get(sizes.KEY)
+        return {sizes.KEY: saved} if saved and hasattr(config.agent.settings, "size") else {}
+
     def architecture(self, config: Config, user: Flat) -> Flat:
         """The settings that the restored components were built with, where `config` differs."""
         stored, settings = self._checkpoint.settings, config.agent.settings
@@ -84,7 +90,13 @@ class Restore:
         needed = needed_settings(
             agent_class(config), settings, saved, self._checkpoint.spaces, self._components
         )
+        is_resized = user.get(sizes.KEY) != self.size(config).get(sizes.KEY)
         for key, component in needed.items():
+            if is_resized and sizes.is_width(f"agent.{key}"):
+                raise UserError(
+                    f"The {component} in {self._init.checkpoint} has other widths than agent.size="
+                    f"{user[sizes.KEY]}. Drop that setting, or leave {component} out of init.load."
+                )
             if f"agent.{key}" in user:
                 raise UserError(
                     f"The {component} in {self._init.checkpoint} needs agent.{key}={saved[key]}, "

@@ -22,7 +22,7 @@ from worldmodel.training.architecture import needed_settings
 
 Changes = dict[str, tuple[Any, Any]]  # the old and the new value
 
-_FIXED = ("agent.name", "env", "seed", "preset", "init", "data.collect", "eval.env")
+_FIXED = ("agent.name", "agent.size", "env", "seed", "preset", "init", "data.collect", "eval.env")
 # A key that is new in one of these was set by the user, and not added by a later version.
 _OPEN_GROUPS = ("env.kwargs", "env.keys", "eval.env")
 # These have no bearing on what a run has learned.

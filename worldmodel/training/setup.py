@@ -108,6 +108,8 @@ def _configure(
     board = spaces is not None and spaces.discrete and spaces.state_size > MAX_SMALL_STATE
     config = resolve(user, images, board)
     if restore:
+        user = restore.size(config) | user
+        config = resolve(user, images, board)
         config = resolve(user | restore.architecture(config, user), images, board)
     if (
         spaces

@@ -11,8 +11,9 @@ import numpy as np
 
 from worldmodel.errors import UserError, unknown
 from worldmodel.experiments.reports.curves import RETURN, Curve
-from worldmodel.settings.layers import apply_layers
-from worldmodel.settings.parsing import Flat, is_under
+from worldmodel.settings import sizes
+from worldmodel.settings.layers import apply_layers, resolve, shipped_agents
+from worldmodel.settings.parsing import Flat, flatten, is_under
 from worldmodel.settings.schema import EnvSettings
 
 # These change what is observed or scored, so returns under two values are not comparable.
@@ -138,6 +139,8 @@ def split[T, K: Hashable](items: Iterable[T], key: Callable[[T], K]) -> dict[K, 
 def _namer(agent: str, keys: list[str]) -> Callable[[Curve], str]:
     def name(curve: Curve) -> str:
         usual = _usual_for_repeat(curve) if "env.action_repeat" in keys else {}
+        if sizes.KEY in keys:
+            usual |= _usual_for_size(curve)
         shown = [key for key in keys if (key, curve.settings.get(key)) not in usual.items()]
         return " ".join([agent, *(f"{k.removeprefix('agent.')}={_value(curve, k)}" for k in shown)])
 
@@ -155,6 +158,16 @@ def _usual_for_repeat(curve: Curve) -> Flat:
         "env.action_repeat": apply_layers(facts, False).get("env.action_repeat", 1),
         "agent.sac.discount": apply_layers(facts | own, False).get("agent.sac.discount"),
     }
+
+
+def _usual_for_size(curve: Curve) -> Flat:
+    """The widths and rates that follow from the run's size, which names them all."""
+    names = ("agent.name", "env.name", "preset", sizes.KEY)
+    given = {key: value for key, value in curve.settings.items() if key in names}
+    if given["agent.name"] not in shipped_agents():  # a report imports nothing
+        return {}
+    settings = flatten(resolve(given).stored())
+    return {key: value for key, value in settings.items() if sizes.follows_size(key)}
 
 
 def _differences_between_agents(groups: list[Group], keys: list[str]) -> list[str]:

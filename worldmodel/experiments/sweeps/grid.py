@@ -19,6 +19,7 @@ from worldmodel.settings.layers import check, resolve
 from worldmodel.settings.parsing import Flat, flatten, is_under, nest
 from worldmodel.settings.schema import NO_SIMULATOR, Config, validate
 from worldmodel.settings.secrets import redact
+from worldmodel.settings.sizes import without_replaced_widths
 
 MAX_RUNS = 10_000
 # Of sbatch, with where to set each instead.
@@ -103,7 +104,7 @@ class Run:
 
 def expand(user: Flat, overrides: Flat, root: Path) -> tuple[SweepSettings, list[Run]]:
     """Overriding a setting that the file's grid varies pins it."""
-    values = user | overrides
+    values = without_replaced_widths(user, overrides) | overrides
     own = nest({key: value for key, value in values.items() if is_under(key, ["sweep"])})
     if not isinstance(options := own.get("sweep") or {}, dict):
         raise UserError("'sweep' is a group of settings, such as sweep.launcher=slurm.")
