@@ -133,7 +133,7 @@ class PlanetSac(ReplayAgent):
     def update(self) -> Metrics | None:
         if not self.claim_update():
             return None
-        self.sac.follow_schedule(self.env_step)
+        self.sac.follow_schedule(self.env_step, self.has_terminated)
         if self.settings.carry_on:
             return self.learn(self._next_sequences(self.settings.length), carries_on=True)
         return self.learn(self._sample(self.settings.batch, self.settings.length))

@@ -60,7 +60,7 @@ class Sac(TransitionAgent):
     def update(self) -> Metrics | None:
         if not self.claim_update():
             return None
-        self.sac.follow_schedule(self.env_step)
+        self.sac.follow_schedule(self.env_step, self.has_terminated)
         sac, each = self.settings.sac, self.sac.critic_updates
         wanted = self.settings.gradient_steps, sac.batch, sac.n_step, self.sac.discount
         batches = [batch for _ in range(each) for batch in self.draw_batches(*wanted)]

@@ -123,7 +123,7 @@ def _longer_budget(facts: Facts, steps: int, eval_every: int) -> Changes:
 
 class WorldModelAgentSettings(Settings):
     size: Size = "s"
-    """[How wide](#sizes) every network is: `s`, `m`, `l` or `xl`"""
+    """How wide every network is: `s`, `m`, `l` or `xl`. See [Sizes](#sizes)"""
     model: WorldModelSettings = WorldModelSettings()
     adam: AdamSettings = AdamSettings()
     replay: ReplaySettings = ReplaySettings()

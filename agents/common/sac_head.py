@@ -146,12 +146,15 @@ class SacHead:
             else wanted.continuous_entropy * actions
         )
 
-    def follow_schedule(self, env_step: int) -> None:
-        """At first the horizon is short, which is learned sooner, and the critics update seldom."""
+    def follow_schedule(self, env_step: int, has_terminated: bool) -> None:
+        """At first the critics update seldom, and the horizon is short, which is learned sooner.
+
+        But where episodes terminate, a short horizon would not see a fall coming.
+        """
         settings = self.settings
         progress = min(1, env_step / settings.ramp_steps)
         self.critic_updates = 1 + int(progress * (settings.critic_updates - 1))
-        share = settings.early_horizon ** (1 - progress)
+        share = 1 if has_terminated else settings.early_horizon ** (1 - progress)
         self.discount.fill_(max(0, 1 - (1 - settings.discount) / share))
 
     def update(self, batch: Transitions) -> Tensors:

@@ -92,7 +92,7 @@ def sac() -> Figures:
         "agent=sac env=gym:Pendulum-v1 threads=1 agent.gradient_steps=1 agent.sac.n_step=1 "
         "agent.sac.activation=relu agent.sac.layer_norm=false agent.replay.steps_per_update=1 "
         "agent.replay.random_steps=100 agent.sac.layers=[256,256] agent.sac.batch=256 "
-        "agent.sac.twins=min"
+        "agent.sac.twins=min agent.sac.critic_updates=1"
     )
     return steps_a_second("sac", {"ours": words})
 

@@ -196,6 +196,15 @@ def test_the_critics_updates_and_the_horizon_rise_over_the_ramp(name, step, rati
     assert 1 / (1 - agent.sac.discount.item()) == pytest.approx(horizon, rel=1e-4)
 
 
+@pytest.mark.parametrize("name", ["planet_sac", "sac"])
+def test_the_horizon_is_whole_once_an_episode_has_terminated(name):
+    agent = make_agent(f"agent={name}", "agent.replay.random_steps=0")
+    feed(agent, make_episode(20, terminal=True))
+    agent.env_step = 20
+    assert agent.update()
+    assert agent.sac.discount.item() == pytest.approx(agent.settings.sac.discount)
+
+
 @pytest.mark.parametrize(("steps", "ramp"), [(5_000, 2_000), (100_000, 40_000), (10**6, 40_000)])
 def test_a_short_run_finishes_its_ramp_and_a_long_one_does_not_stretch_it(steps, ramp):
     assert make_agent(f"steps={steps}").settings.sac.ramp_steps == ramp

@@ -184,7 +184,7 @@ def test_a_run_waits_once_for_each_decision_and_once_for_each_update(tmp_path):
         setup = set_up(words, RunFolder(tmp_path), None, cleanup)
         loop = Loop(setup.agent, setup.envs, Stop())
         loop.start()
-        for _ in range(2):
+        for _ in range(3):  # by the last, every graph has been captured
             counts.clear()
             for _ in range(200):
                 loop.advance()

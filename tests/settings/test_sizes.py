@@ -67,5 +67,7 @@ def test_a_run_keeps_its_size_and_hands_it_on(tmp_path):
     old, new = (worldmodel.load(each).agent for each in (source, tuned))
     assert new.settings == old.settings
     torch.testing.assert_close(new.model.encoder.state_dict(), old.model.encoder.state_dict())
-    again = worldmodel.train(source / "config.yaml", "agent.size=s", logdir=tmp_path / "again")
+    again = worldmodel.train(
+        source / "config.yaml", *DEBUG, "agent.size=s", logdir=tmp_path / "again"
+    )
     assert worldmodel.load(again.logdir).agent.settings.sac.layers == (16,)

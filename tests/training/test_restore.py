@@ -84,7 +84,8 @@ CRITICS = [f"critic.{which}.twins.{twin}" for which in ("online", "target") for 
         ),
         (
             "observation=tuple",
-            {"encoder.statistics.state", "encoder.state.0", "decoder.state.2"},
+            {"encoder.statistics.state", "encoder.state.0", "decoder.state.2"}
+            | {f"{reader}.0" for reader in ("actor.network", "actor.average", *CRITICS)},
             "observation",
         ),
     ],
@@ -101,7 +102,7 @@ def test_a_layer_that_fits_only_by_chance_starts_afresh(source, tmp_path):
     loaded, _ = restore(source, tmp_path, "env=gridworld:random")
     assert weights_of(source)["actor.network.2.weight"].shape == (4, 7)
     assert "actor.network.2.weight" not in loaded
-    assert "actor.network.0.weight" in loaded
+    assert "actor.network.1.0.weight" in loaded
 
 
 def test_from_state_to_pixels(source, tmp_path):
@@ -185,7 +186,7 @@ def test_frozen_parts_cost_no_backward_pass():
         (["agent=planet_cem", "init.load=[rssm,actor]"], "'actor', which matches no tensor"),
         (
             ["agent=sac", "init.load=[actor]"],
-            r"actor.average.0.weight is \[7, 15\].*on the same task",
+            r"actor.average.0.weight is \[7, 17\].*on the same task",
         ),
         (["init.checkpoint=nowhere"], "nowhere does not exist"),
         (["init.checkpoint=null", "init.load=[rssm]"], "need init.checkpoint"),

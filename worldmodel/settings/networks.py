@@ -93,7 +93,7 @@ class FrameSettings(LayerStyle):
     """Of an agent with no memory."""
 
     size: Size = "s"
-    """[How wide](#sizes) every network is: `s`, `m`, `l` or `xl`"""
+    """How wide every network is: `s`, `m`, `l` or `xl`. See [Sizes](#sizes)"""
     encoder: EncoderSettings = EncoderSettings(
         state=(),
         image=(Layer(16, 8, 4), Layer(32, 3, 2), Layer(64, 3, 2)),

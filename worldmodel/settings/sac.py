@@ -33,7 +33,7 @@ class SacSettings(LayerStyle):
     critic_updates: PositiveInt = 1
     """Updates of the critics for each one of the actor's, after rising from 1"""
     early_horizon: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The share of the discount's horizon that a run starts with"""
+    """The share of the discount's horizon that a run starts with, until a termination"""
     ramp_steps: PositiveInt = 40_000
     """Simulator steps over which the critics' updates and the horizon rise"""
     huber: PositiveFloat | None = None
