@@ -102,7 +102,7 @@ def _agent_keys(preset: str, *tables: dict[str, Changes]) -> Changes:
 
 
 def _sac_for_state(facts: Facts) -> Changes:
-    """These are unmeasured from images, and slow learning on a board, which has no momentum."""
+    """These are unmeasured from images. On a board, which has no momentum, held noise hurts."""
     changes: Changes = {"huber": 20.0, "noise_hold": 0.75, "twins": "auto"}
     changes |= {"critic_updates": 3, "early_horizon": 0.2, "decay_steps": _WHOLE_RUN}
     changes["ramp_steps"] = "2/5 of steps, at most 40000"
@@ -165,7 +165,7 @@ class PlanetSacSettings(WorldModelAgentSettings):
     carry_on: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The chance that a sequence goes on from where an earlier one ended, with its latent"""
     warm_up: NonNegativeInt = 2
-    """Latents that SAC skips at the start of a sequence, where the model has seen too little"""
+    """Latents that SAC skips in a sequence that starts blank, as they have seen too little"""
     sac_updates: NonNegativeInt = 4
     """SAC updates after each model update. 0 trains the model alone"""
     pooled_batches: PositiveInt = 8

@@ -16,7 +16,7 @@ class Replay:
 
     A sequence may run across episodes, and from a ring's newest step round to its oldest;
     `is_first` marks each such break. So short episodes and terminal steps are sampled as often
-    as the steps around them. `recency` gives each ring's `replay.recency`, and is otherwise 0.
+    as the steps around them. `recency` says how much each ring favours its new steps.
     """
 
     def __init__(
