@@ -57,7 +57,7 @@ class PlanetSac(ReplayAgent):
             settings.sac,
             backend,
             masked=spaces.masked,
-            has_terminated=self.has_terminated_tensor,
+            scaled=settings.model.normalise,
         )
         self.components.update(dict(self.model.named_children()) | self.sac.components)
         self.optimisers["model"] = Optimiser(self.model.parameters(), settings.adam)

@@ -32,7 +32,7 @@ class Sac(TransitionAgent):
             backend,
             self.encoder.parameters(),
             spaces.masked,
-            self.has_terminated_tensor,
+            settings.normalise,
         )
         self.sac.critic.scale = self.reward_scale
         self.components.update({"encoder": self.encoder, **self.sac.components})

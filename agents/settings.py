@@ -64,13 +64,13 @@ _SAC_PRESETS: dict[str, Changes] = {
         "sac.average": 0,
         "sac.twins": "min",
         "sac.batch": 256,
-        "sac.huber": None,
+        "sac.bins": 0,
         "sac.noise_hold": 0,
         "sac.action_scale": 1,
         "sac.critic_updates": 1,
         "sac.early_horizon": 1,
         "sac.decay_steps": None,
-        "replay.recency": 0,
+        "replay": {"recency": 0, "near_resets": 0},
     },
 }
 _FRAME_PRESETS: dict[str, Changes] = {
@@ -103,12 +103,12 @@ def _agent_keys(preset: str, *tables: dict[str, Changes]) -> Changes:
 
 def _sac_for_state(facts: Facts) -> Changes:
     """These are unmeasured from images. On a board, which has no momentum, held noise hurts."""
-    changes: Changes = {"huber": 20.0, "noise_hold": 0.75, "twins": "auto"}
+    changes: Changes = {"bins": 64, "noise_hold": 0.75, "twins": "auto"}
     changes |= {"critic_updates": 3, "early_horizon": 0.2, "decay_steps": _WHOLE_RUN}
     changes["ramp_steps"] = "2/5 of steps, at most 40000"
     # Short decisions, so more of them make up a horizon.
     changes["discount"] = 0.99 if facts.action_repeat == 1 else SacSettings().discount
-    return flatten(changes, "agent.sac.") | {"agent.replay.recency": 1.0}
+    return flatten({"sac": changes, "replay": {"recency": 1.0, "near_resets": 0.3}}, "agent.")
 
 
 def _one_thread_for_state(preset: str, facts: Facts) -> Changes:

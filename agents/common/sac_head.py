@@ -1,108 +1,30 @@
-"""Soft actor-critic on any features, for either kind of action: networks, losses and update."""
+"""Soft actor-critic on any features, for either kind of action: its losses and update."""
 
 import math
 from collections.abc import Iterable
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from worldmodel.backend import Backend
 from worldmodel.backend.optimiser import Optimiser
-from worldmodel.backend.targets import soft_update, target_copy
+from worldmodel.backend.targets import soft_update
 from worldmodel.models.distributions import (
     categorical_entropy,
     mask_of,
-    only_allowed,
-    sample_categorical,
     squashed_gaussian,
 )
 from worldmodel.models.losses import as_metrics, masked_mean, weighted_sum
-from worldmodel.models.networks import Tensors, mlp
+from worldmodel.models.networks import Tensors
+from worldmodel.models.value_bins import ValueBins
 from worldmodel.settings.learning import AdamSettings
 from worldmodel.settings.sac import SacSettings
 
+from .sac_networks import Actor, Critic, TwinQ
 from .transitions import Transitions
 
-_LOG_STD_RANGE = (-5.0, 2.0)
 # The two have no parameter in common, so neither needs a weight.
 _ACTOR_WEIGHTS = {"actor_loss": 1.0, "temperature_loss": 1.0}
-
-
-class Actor(nn.Module):
-    def __init__(
-        self, inputs: int, actions: int, discrete: bool, settings: SacSettings, masked: bool
-    ) -> None:
-        super().__init__()
-        self.actions, self.discrete, self.masked = actions, discrete, masked
-        outputs = actions if discrete else 2 * actions
-        self.network = mlp(inputs, settings.layers, outputs, settings, gain=0.01)
-        self.average = target_copy(self.network)  # steadier than any one update's weights
-        initial = torch.tensor(math.log(settings.temperature.initial))
-        self.log_temperature = nn.Parameter(initial, requires_grad=settings.temperature.tune)
-        if not settings.temperature.tune:  # then it is a setting, whatever a checkpoint holds
-            fixed = initial.item()
-
-            def restore_temperature(actor: Actor, _: object) -> None:
-                actor.log_temperature.fill_(fixed)
-
-            self.register_load_state_dict_post_hook(restore_temperature)
-
-    def act(self, features: Tensor, explore: bool, noise: Tensor | None = None) -> Tensor:
-        """A draw from the policy, or else the averaged policy's likeliest action.
-
-        `noise` is standard normal, and is drawn afresh if it is not given.
-        """
-        if not explore:
-            outputs = self.allowed(self.average(features), features)
-            return outputs.argmax(-1) if self.discrete else outputs[:, : self.actions].tanh()
-        if noise is None:
-            noise = torch.randn(len(features), self.actions, device=features.device)
-        if self.discrete:
-            return sample_categorical(self.allowed(self.network(features), features), noise)
-        mean, log_std = self.gaussian(features)
-        return torch.addcmul(mean, log_std.exp(), noise).tanh()
-
-    def allowed(self, logits: Tensor, features: Tensor) -> Tensor:
-        """With a mask, which is the features' last columns, forbidden actions get no chance."""
-        return only_allowed(logits, features) if self.masked else logits
-
-    def gaussian(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        mean, raw = self.network(features).chunk(2, -1)
-        low, high = _LOG_STD_RANGE
-        # The offset starts the deviation near 0.5.
-        return mean, low + (high - low) * (raw + 0.5).sigmoid()
-
-
-class TwinQ(nn.Module):
-    """Two Q-functions: (2, n) values of the given actions, or (2, n, actions) of all choices."""
-
-    def __init__(self, inputs: int, actions: int, discrete: bool, settings: SacSettings) -> None:
-        super().__init__()
-        inputs, outputs = (inputs, actions) if discrete else (inputs + actions, 1)
-        self.action_scale = 1.0 if discrete else settings.action_scale
-        # With a gain of 0, every value starts at zero.
-        self.twins = nn.ModuleList(
-            mlp(inputs, settings.layers, outputs, settings, gain=0.0) for _ in range(2)
-        )
-
-    def forward(self, features: Tensor, action: Tensor | None = None) -> Tensor:
-        if action is not None and action.is_floating_point():
-            return self._both(torch.cat([features, self.action_scale * action], -1)).squeeze(-1)
-        values = self._both(features)
-        if action is None:
-            return values
-        return values.gather(-1, action.expand(2, -1)[..., None]).squeeze(-1)
-
-    def _both(self, inputs: Tensor) -> Tensor:
-        return torch.stack([twin(inputs) for twin in self.twins])
-
-
-class Critic(nn.Module):
-    def __init__(self, online: TwinQ) -> None:
-        super().__init__()
-        self.online = online
-        self.target = target_copy(online)
 
 
 class SacHead:
@@ -117,13 +39,14 @@ class SacHead:
         backend: Backend,
         encoder: Iterable[Tensor] = (),
         masked: bool = False,
-        has_terminated: Tensor | None = None,
+        scaled: bool = True,
     ) -> None:
         """The critic's loss also trains the `encoder` parameters that made the features.
 
-        If `masked`, the features end in the action mask. `has_terminated` is for `twins=auto`.
+        If `masked`, the features end in the action mask. Only `scaled` rewards fit the bins.
         """
-        self.settings, self._backend, self._has_terminated = settings, backend, has_terminated
+        settings = settings if scaled else settings.model_copy(update={"bins": 0})
+        self.settings, self._backend = settings, backend
         self.actor = Actor(inputs, actions, discrete, settings, masked).to(backend.device)
         self.critic = Critic(TwinQ(inputs, actions, discrete, settings)).to(backend.device)
         self.components = {"actor": self.actor, "critic": self.critic}
@@ -137,7 +60,8 @@ class SacHead:
             "actor": Optimiser(self.actor.parameters(), adam),
         }
         self.critic_updates = 1  # for each of the actor's
-        # A tensor, so that captured code sees it change.
+        # Tensors, so that captured code sees them change.
+        self._has_terminated = torch.tensor(False, device=backend.device)
         self.discount = torch.tensor(settings.discount, device=backend.device)
         wanted = settings.temperature
         self.target_entropy = (
@@ -152,6 +76,7 @@ class SacHead:
         But where episodes terminate, a short horizon would not see a fall coming.
         """
         settings = self.settings
+        self._has_terminated.fill_(has_terminated)
         progress = min(1, env_step / settings.ramp_steps)
         self.critic_updates = 1 + int(progress * (settings.critic_updates - 1))
         share = 1 if has_terminated else settings.early_horizon ** (1 - progress)
@@ -176,20 +101,20 @@ class SacHead:
                 terms, entropy = self.actor_losses(batch, self._noise(batch))
             self.optimisers["actor"].minimise(weighted_sum(terms, _ACTOR_WEIGHTS))
         soft_update(actor.average.parameters(), actor.network.parameters(), tau)
-        temperature = actor.log_temperature.detach().exp()
         others = {
             "value": -terms["actor_loss"].detach(),
             "entropy": entropy,
-            "temperature": temperature,
+            "temperature": self.temperature,
         }
         return as_metrics("sac", terms | others)
 
     def critic_loss(self, batch: Transitions, noise: Tensor) -> Tensor:
-        error = self.critic.online(batch.features, batch.action) - self.target(batch, noise)
-        if huber := self.settings.huber:
-            loss = 2 * F.huber_loss(error, torch.zeros_like(error), "none", huber)
+        online = self.critic.online
+        if online.bins:
+            log_chances = online.outputs(batch.features, batch.action).log_softmax(-1)
+            loss = -(self.target_chances(batch, noise, online.bins) * log_chances).sum(-1)
         else:
-            loss = error.square()
+            loss = (online(batch.features, batch.action) - self.target(batch, noise)).square()
         return masked_mean(loss.mean(0), batch.valid)
 
     def actor_losses(self, batch: Transitions, noise: Tensor) -> tuple[Tensors, Tensor]:
@@ -213,23 +138,46 @@ class SacHead:
         value, _ = self.soft_value(self.critic.target, batch.next_features, noise)
         return batch.reward + batch.discount * value
 
+    @torch.no_grad()
+    def target_chances(self, batch: Transitions, noise: Tensor, bins: ValueBins) -> Tensor:
+        """The same target, as (n, bins) chances."""
+        action, weights, entropy = self.choose(batch.next_features, noise)
+        twins = self.critic.target.outputs(batch.next_features, action).softmax(-1)
+        first, second = bins.mean(twins)[..., None]
+        chances = self.join(torch.where(first < second, twins[0], twins[1]), twins.mean(0), True)
+        if weights is not None:
+            chances = (weights[..., None] * chances).sum(1)
+        values = bins.values + self.temperature * entropy[:, None]
+        return bins.project(batch.reward[:, None] + batch.discount[:, None] * values, chances)
+
     def soft_value(self, critic: TwinQ, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The policy's value, by both twins, with its entropy bonus; and that entropy."""
-        is_target = critic is self.critic.target
+        action, weights, entropy = self.choose(features, noise)
+        twins = critic(features, action)
+        value = self.join(twins.amin(0), twins.mean(0), critic is self.critic.target)
+        if weights is not None:
+            value = (weights * value).sum(-1)
+        return value + self.temperature * entropy, entropy
+
+    def choose(
+        self, features: Tensor, noise: Tensor
+    ) -> tuple[Tensor | None, Tensor | None, Tensor]:
+        """A continuous action, or else each choice's chance; and the policy's entropy."""
         if self.actor.discrete:
             logits = self.actor.allowed(self.actor.network(features), features)
-            value = (logits.softmax(-1) * self.join(critic(features), is_target)).sum(-1)
-            entropy = categorical_entropy(logits)
-        else:
-            action, log_prob = squashed_gaussian(*self.actor.gaussian(features), noise)
-            value, entropy = self.join(critic(features, action), is_target), -log_prob
-        return value + self.actor.log_temperature.detach().exp() * entropy, entropy
+            return None, logits.softmax(-1), categorical_entropy(logits)
+        action, log_prob = squashed_gaussian(*self.actor.gaussian(features), noise)
+        return action, None, -log_prob
 
-    def join(self, twins: Tensor, is_target: bool) -> Tensor:
+    def join(self, lower: Tensor, mean: Tensor, is_target: bool) -> Tensor:
         """The lower twin slows learning, but pays where too much hope ends an episode."""
-        if self.settings.twins == "auto" and is_target and self._has_terminated is not None:
-            return torch.where(self._has_terminated, twins.amin(0), twins.mean(0))
-        return twins.amin(0) if self.settings.twins == "min" else twins.mean(0)
+        if self.settings.twins == "auto" and is_target:
+            return torch.where(self._has_terminated, lower, mean)
+        return lower if self.settings.twins == "min" else mean
+
+    @property
+    def temperature(self) -> Tensor:
+        return self.actor.log_temperature.detach().exp()
 
     def _noise(self, batch: Transitions) -> Tensor:
         return torch.randn(len(batch.valid), self.actor.actions, device=batch.valid.device)

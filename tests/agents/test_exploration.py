@@ -37,8 +37,10 @@ def test_held_random_actions_are_uniform_and_repeat_within_an_episode_alone(name
 
 
 @pytest.mark.parametrize(("paid", "share"), [(49, 0.75), (50, 0)])
-def test_a_policy_holds_its_noise_until_the_task_has_begun_to_pay(paid, share):
-    earlier, agent = (make_agent("agent=sac", "agent.replay.random_steps=0") for _ in range(2))
+@pytest.mark.parametrize("random_steps", [0, 1000])
+def test_noise_is_held_until_the_task_has_begun_to_pay(paid, share, random_steps):
+    words = "agent=sac", f"agent.replay.random_steps={random_steps}"
+    earlier, agent = make_agent(*words), make_agent(*words)
     episode, step = make_episode(70), steps_at(1)
     episode["reward"][1 + paid :] = -1
     feed(earlier, episode)

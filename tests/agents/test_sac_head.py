@@ -157,26 +157,60 @@ def test_gradients_are_clipped_and_their_norm_is_that_before_clipping():
         assert optimiser.gradient_norm > 0.1
 
 
-def test_a_critics_loss_grows_linearly_beyond_the_huber_limit():
-    sac, batch, noise = make(discrete=False, huber=5)
-    small = sac.critic_loss(batch, noise)
-    assert_close(small, make(discrete=False)[0].critic_loss(batch, noise))
-    far, farther = (
-        sac.critic_loss(batch._replace(reward=batch.reward + shift), noise) for shift in (100, 101)
-    )
-    assert (farther - far).item() == pytest.approx(10, abs=1e-3)
+@either_action
+@either_join
+def test_a_binned_target_has_the_plain_targets_mean(discrete, twins):
+    sac, batch, noise = make(discrete, twins=twins, bins=32)
+    batch = batch._replace(reward=30 * batch.reward, discount=torch.linspace(0, 0.9, ROWS))
+    bins = sac.critic.online.bins
+    chances = sac.target_chances(batch, noise, bins)
+    assert chances.min() >= 0
+    assert_close(chances.sum(1), torch.ones(ROWS))
+    assert_close(bins.mean(chances), sac.target(batch, noise), atol=1e-3, rtol=1e-4)
+
+
+@either_action
+def test_a_binned_critic_starts_at_zero_and_learns_each_rows_return(discrete):
+    _, batch, _ = make(discrete)
+    batch = batch._replace(reward=20 * batch.reward, discount=torch.zeros(ROWS))
+    settings = SacSettings(layers=(32,), bins=64, learning_rate=0.03)
+    sac = SacHead(FEATURES, ACTIONS, discrete, settings, Backend(CPU))
+    assert sac.critic.online(batch.features, batch.action).abs().max() < 1e-3
+    for _ in range(200):
+        sac.update_critic(batch)
+    values = sac.critic.online(batch.features, batch.action)
+    assert_close(values[:, 1:], batch.reward[1:].expand(2, -1), atol=0.5, rtol=0)
+
+
+@pytest.mark.parametrize(("reward", "expected"), [(1e30, 2000), (-1e30, -2000), (math.nan,) * 2])
+def test_a_return_beyond_the_bins_counts_as_the_last_and_nan_shows(reward, expected):
+    sac, batch, noise = make(discrete=False, bins=64)
+    bins = sac.critic.online.bins
+    chances = sac.target_chances(batch._replace(reward=torch.full((ROWS,), reward)), noise, bins)
+    assert bins.mean(chances).tolist() == pytest.approx([expected] * ROWS, rel=1e-4, nan_ok=True)
+
+
+def test_bins_need_scaled_rewards_and_few_choices():
+    assert make_agent().sac.critic.online.bins and make_agent("agent=sac").sac.critic.online.bins
+    assert not make_agent("agent.model.normalise=false").sac.critic.online.bins
+    assert not make_agent("agent=sac", "agent.normalise=false").sac.critic.online.bins
+    assert not SacHead(FEATURES, 21, True, SacSettings(bins=64), Backend(CPU)).critic.online.bins
 
 
 @pytest.mark.parametrize("name", ["planet_sac", "sac"])
 def test_the_lower_twin_counts_once_an_episode_has_terminated_even_after_resuming(name):
     agent, resumed = make_agent(f"agent={name}"), make_agent(f"agent={name}")
-    twins = torch.tensor([1.0, 3.0])
+    lower, mean = torch.tensor([1.0, 2.0])
     feed(agent, make_episode(3))
-    assert agent.sac.join(twins, is_target=True) == 2
+    agent.env_step = 1000
+    assert agent.update() and agent.sac.join(lower, mean, is_target=True) == mean
     feed(agent, make_episode(3, terminal=True))
     resumed.load_state_dict(agent.state_dict())
-    assert agent.sac.join(twins, is_target=True) == resumed.sac.join(twins, is_target=True) == 1
-    assert agent.sac.join(twins, is_target=False) == 2
+    feed(resumed, make_episode(3))
+    for each in (agent, resumed):
+        each.env_step = 1000
+        assert each.update() and each.sac.join(lower, mean, is_target=True) == lower
+        assert each.sac.join(lower, mean, is_target=False) == mean
 
 
 @pytest.mark.parametrize("name", ["planet_sac", "sac"])

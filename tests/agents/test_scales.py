@@ -39,6 +39,16 @@ def test_a_wild_reading_is_left_out_of_the_statistics_but_a_rare_flag_is_not():
     assert standardiser.mean[1] == 1 / 16
 
 
+def test_a_rare_spike_stays_near_two_and_a_dense_reading_near_its_deviation():
+    torch.manual_seed(0)
+    values = torch.stack([7.0 * (torch.arange(5000) % 100 == 0), 3 * torch.randn(5000)], 1)
+    standardiser = Standardiser((2,), robust=True)
+    for chunk in values.split(1000):
+        standardiser.track(chunk)
+    assert standardiser(values)[:, 0].max() == pytest.approx(2, abs=0.05)
+    assert standardiser(values)[:, 1].std() == pytest.approx(0.8, abs=0.02)
+
+
 def test_fine_tuning_takes_the_new_tasks_reward_scale(tmp_path, no_media):
     words = ["preset=debug", "env=gym:toy_envs:Recall-v0", "steps=60"]
     worldmodel.train(*words, "env.kwargs.prize=1000", logdir=tmp_path / "a")

@@ -74,6 +74,26 @@ def test_recency_favours_new_steps_only_in_the_rings_that_ask_for_it():
     assert shares.tolist() == pytest.approx([1 / 4, 1 / 4, 3 / 8, 1 / 8], abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("resets", "near"), [([], []), ([200, 700], [*range(152, 216), *range(652, 716)])]
+)
+def test_a_share_of_draws_lies_near_resets(resets, near):
+    torch.manual_seed(0)
+    replay, steps = Replay(STATE, [1000], MEMORY, near_resets=0.5), numbered(0, 1000)
+    steps["is_first"][:] = np.isin(np.arange(1000), resets)
+    replay.append(0, steps)
+    drawn = replay.sample(200_000, 1)["reward"].long().flatten().bincount()
+    assert len(drawn) == 1000 and drawn.min() > 50
+    assert (drawn > 300).nonzero().flatten().tolist() == near
+
+
+def test_a_draw_near_a_reset_stays_among_the_stored_steps():
+    replay, steps = Replay(STATE, [20], MEMORY, near_resets=1.0), numbered(0, 30)
+    steps["is_first"][25] = True
+    replay.append(0, steps)
+    assert replay.holds(*replay.draw_places(1000)).all()
+
+
 def test_cursors_carry_on_as_often_as_asked_and_never_from_an_overwritten_step():
     torch.manual_seed(0)
     replay = Replay(STATE, [1000, 1000], MEMORY)

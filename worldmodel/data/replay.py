@@ -10,13 +10,17 @@ from worldmodel.data.packing import upload
 from worldmodel.data.steps import Spaces, Steps
 from worldmodel.data.storage import Storage
 
+_SEARCHED_FOR_RESETS = 4096  # steps; episodes are seldom longer than 1,000
+_NEAR_RESET = (-48, 16)  # decisions from one; a fall takes a few dozen
+
 
 class Replay:
     """One ring of steps per environment, with episodes laid end to end.
 
     A sequence may run across episodes, and from a ring's newest step round to its oldest;
     `is_first` marks each such break. So short episodes and terminal steps are sampled as often
-    as the steps around them. `recency` says how much each ring favours its new steps.
+    as the steps around them. `recency` says how much each ring favours its new steps,
+    and `near_resets` what share of draws are moved to an episode's end or the next one's start.
     """
 
     def __init__(
@@ -25,7 +29,9 @@ class Replay:
         capacities: Sequence[int],
         storage: Storage,
         recency: Sequence[float] = (),
+        near_resets: float = 0.0,
     ) -> None:
+        self._near_resets = near_resets
         self.device = device = storage.device
         env_count = len(capacities)
         self.capacities = list(capacities)
@@ -75,6 +81,22 @@ class Replay:
 
     def draw_places(self, count: int) -> tuple[Tensor, Tensor]:
         """The environments and positions of steps that are drawn at random."""
+        if not self._near_resets:
+            return self._draw_anywhere(count)
+        searched = _SEARCHED_FOR_RESETS
+        env_index, position = self._draw_anywhere(searched + count)
+        found = self._fields["is_first"][self._rows(env_index, position)[:searched]].cumsum(0)
+        own = torch.arange(count, device=self.device)
+        resets = torch.searchsorted(found, 1 + own % found[-1].clamp(min=1))
+        near = position[resets] + torch.randint(*_NEAR_RESET, (count,), device=self.device)
+        is_moved = torch.rand(count, device=self.device) < self._near_resets
+        is_moved &= (found[-1] > 0) & self.holds(env_index[resets], near)
+        return (
+            torch.where(is_moved, env_index[resets], env_index[searched:]),
+            torch.where(is_moved, near, position[searched:]),
+        )
+
+    def _draw_anywhere(self, count: int) -> tuple[Tensor, Tensor]:
         oldest, end = self._bounds
         sizes = end - oldest
         totals = sizes.cumsum(0)

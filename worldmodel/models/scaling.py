@@ -23,6 +23,7 @@ class Standardiser(nn.Module):
     count: Tensor
     mean: Tensor
     variance: Tensor
+    distance: Tensor  # the mean absolute one from the mean
 
     def __init__(self, shape: tuple[int, ...], enabled: bool = True, robust: bool = False) -> None:
         super().__init__()
@@ -32,6 +33,8 @@ class Standardiser(nn.Module):
         self.register_buffer("mean", torch.full(shape, 128.0 if self._is_image else 0.0))
         variance = torch.tensor(255.0**2) if self._is_image else torch.ones(shape)
         self.register_buffer("variance", variance)
+        if self.robust:
+            self.register_buffer("distance", torch.ones(shape))
 
     def track(self, values: Tensor) -> None:
         """Take in (count, *shape) new values."""
@@ -44,6 +47,8 @@ class Standardiser(nn.Module):
         variance = (values - mean).square().mean(0) + (1 - share) * (mean - self.mean).square()
         self.variance.lerp_(variance.mean() if self._is_image else variance, share)
         self.mean.lerp_(mean, share)
+        if self.robust:
+            self.distance.lerp_((values - self.mean).abs().mean(0), share)
 
     def forward(self, values: Tensor) -> Tensor:
         if self._is_image:
@@ -80,8 +85,11 @@ class Standardiser(nn.Module):
     def _deviation(self) -> Tensor:
         if self._is_image:
             return self.variance.sqrt().clamp(min=1.0)
+        deviation = self.variance.sqrt()
+        if self.robust:  # a rare spike, such as a contact force, then stays near 2 and not 10
+            deviation = deviation.maximum(self.variance / self.distance.clamp(min=1e-30))
         # The floor keeps the rounding error of a constant from being blown up into a signal.
-        return self.variance.sqrt() + 1e-5 * self.mean.abs() + 1e-12
+        return deviation + 1e-5 * self.mean.abs() + 1e-12
 
 
 class RewardScale(nn.Module):

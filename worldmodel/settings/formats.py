@@ -25,11 +25,11 @@ def _implied_by_format_1(stored: dict[str, Any]) -> dict[str, Any]:
             implied["env.scale_images"] = False
     # Each group of settings is known by a key that it alone has, as the agent may be the user's.
     if "agent.sac.polyak" in stored:
-        implied |= {"agent.sac.huber": None, "agent.sac.noise_hold": 0.0}
+        implied |= {"agent.sac.bins": 0, "agent.sac.noise_hold": 0.0}
         implied |= {"agent.sac.decay_steps": None, "agent.sac.action_scale": 1.0}
         implied |= {"agent.sac.critic_updates": 1, "agent.sac.early_horizon": 1.0}
     if "agent.replay.random_episodes" in stored:
-        implied["agent.replay.recency"] = 0.0
+        implied |= {"agent.replay.recency": 0.0, "agent.replay.near_resets": 0.0}
     if "agent.model.free_nats" in stored:
         implied |= {"agent.model.robust_scales": False, "agent.size": "s"}
     if "agent.pooled_batches" in stored:

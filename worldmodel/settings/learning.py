@@ -25,6 +25,8 @@ class ReplaySettings(Settings):
     """Decisions that replay holds. A 64x64 frame takes 12 KiB"""
     recency: Annotated[float, Field(ge=0, le=4)] = 0.0
     """How much new steps are favoured. At 1, half of all draws come from the newest quarter"""
+    near_resets: Fraction = 0.0
+    """The share of draws that begin near a reset, where episodes start and fail"""
     max_return: float | None = None
     """Episodes that score more are neither learned from nor saved"""
     random_episodes: NonNegativeInt = 5

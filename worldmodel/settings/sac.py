@@ -7,6 +7,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from worldmodel.settings import Fraction, Settings
 from worldmodel.settings.networks import LayerStyle
 
+# Each discrete action has its own bins, which beyond this would take most of an update's time.
+MAX_BINNED_CHOICES = 20
+
 
 class TemperatureSettings(Settings):
     initial: PositiveFloat = 0.1
@@ -36,10 +39,11 @@ class SacSettings(LayerStyle):
     """The share of the discount's horizon that a run starts with, until a termination"""
     ramp_steps: PositiveInt = 40_000
     """Simulator steps over which the critics' updates and the horizon rise"""
-    huber: PositiveFloat | None = None
-    """Beyond this error, in scaled rewards, a critic's loss grows linearly. Unset: its square"""
+    bins: Literal[0] | Annotated[int, Field(ge=16, le=1024)] = 0
+    """Values whose chances a critic predicts. It predicts one number at 0, without `normalise`,
+    or with over 20 discrete actions"""
     noise_hold: Fraction = 0.0
-    """The chance of reusing exploration noise, in random episodes and until 50 positive rewards"""
+    """The chance of reusing exploration noise, until 50 positive rewards have been seen"""
     batch: PositiveInt = 128
     """Transitions in a SAC update"""
     discount: Fraction = 0.98

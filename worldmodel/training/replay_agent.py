@@ -35,7 +35,9 @@ class ReplayAgent(Agent):
         storage = Storage.choose(size, backend.device, near)
         # A data set's order means nothing.
         recency = [self._schedule.recency] * env_count + [0.0] * bool(context.dataset)
-        self.replay = Replay(context.spaces, capacities, storage, recency)
+        self.replay = Replay(
+            context.spaces, capacities, storage, recency, self._schedule.near_resets
+        )
         self.notes.append(
             f"Replay holds {sum(capacities):,} steps: {size / 2**20:,.0f} MiB {storage}"
         )
@@ -71,7 +73,7 @@ class ReplayAgent(Agent):
         """Standard normal noise for each action, kept from the last decision with chance `hold`.
 
         Pushing one way for a while reaches states that fresh noise never does. But it hides quick
-        movements, so once the policy acts, noise is only kept until the task has begun to pay.
+        movements and tips runners over, so noise is only kept until the task has begun to pay.
         """
         if not (explore and hold):
             return None
@@ -79,7 +81,7 @@ class ReplayAgent(Agent):
         fresh = self._rng.standard_normal(shape, np.float32)
         if self._noise is not None and self._noise.shape == shape:
             is_kept = (self._rng.random(shape[0]) < hold) & ~step["is_first"]
-            is_kept &= self.is_prefilling or self._positive_rewards < FIRST_REWARDS
+            is_kept &= self._positive_rewards < FIRST_REWARDS
             fresh[is_kept] = self._noise[is_kept]
         self._noise = fresh
         return torch.from_numpy(fresh)
