@@ -26,11 +26,15 @@ lint: setup
 docs: setup
 	$(BIN)/python scripts/settings_page.py
 
-# For scripts/benchmarks/compare.py. SheepRL does not install on a newer Python.
-PEERS_PYTHON ?= python3.12
+# For scripts/benchmarks/compare.py, each on the newest Python that has wheels for all that it needs.
+PEERS_PYTHON ?= python3.14
+SHEEPRL_PYTHON ?= python3.12
 peers: setup
 	$(PEERS_PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --requirement scripts/benchmarks/peers.txt
+	.venv-peers/bin/python -m pip install --no-deps dm-control==1.0.54
+	$(SHEEPRL_PYTHON) -m venv .venv-sheeprl
+	.venv-sheeprl/bin/python -m pip install --requirement scripts/benchmarks/peers-sheeprl.txt
 
 .venv/.installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("Python 3.14 or later is needed. Try: make PYTHON=python3.14")'

@@ -10,8 +10,10 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from statistics import fmean
@@ -33,8 +35,12 @@ ALLOCATOR = {
 # Emulated bf16 would only slow a peer down.
 HAS_BF16 = is_fast_at_bf16(torch.device("cpu"))
 SB3_TUNINGS = ["tuned", "tuned compiled", *["tuned bf16", "tuned bf16 compiled"] * HAS_BF16]
-SEEDS = (0, 1, 2)
+SBX_GROUPS = (1, 32)  # steps whose updates are made in one call
+SEEDS = range(5)
+# Tasks that no default was tuned on, with our action repeats.
+UNTUNED_TASKS = {"walker-run": 2, "reacher-hard": 4}
 CORES = len(os.sched_getaffinity(0))
+ONE_CORE = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
 
 SHEEPRL = (
     f"env=dmc env.num_envs=1 env.sync_env=True env.capture_video=False num_threads={CORES} "
@@ -85,21 +91,33 @@ def steps_a_second(algorithm: str, ours: dict[str, str]) -> Figures:
     yield "Stable-Baselines3 as shipped", peer("sb3", algorithm, tuned=False)
     for tuning in SB3_TUNINGS:
         yield f"Stable-Baselines3, {tuning}", peer("sb3", f"{algorithm} {tuning}")
+    for group in SBX_GROUPS if algorithm != "a2c" else ():
+        yield f"SBX, in groups of {group}", peer("sbx", f"{algorithm} {group}")
 
 
 def sac() -> Figures:
     words = (
-        "agent=sac env=gym:Pendulum-v1 threads=1 agent.gradient_steps=1 agent.sac.n_step=1 "
-        "agent.sac.activation=relu agent.sac.layer_norm=false agent.replay.steps_per_update=1 "
+        "agent=sac env=gym:Pendulum-v1 threads=1 agent.sac.n_step=1 agent.sac.bins=0 "
+        "agent.sac.activation=relu agent.sac.layer_norm=false "
         "agent.replay.random_steps=100 agent.sac.layers=[256,256] agent.sac.batch=256 "
-        "agent.sac.twins=min agent.sac.critic_updates=1"
+        "agent.sac.twins=min agent.sac.critic_updates=1 agent.replay.near_resets=0"
     )
-    return steps_a_second("sac", {"ours": words})
+    return steps_a_second("sac", in_groups(words))
 
 
 def dqn() -> Figures:
     words = "agent=dqn env=gym:CartPole-v1 preset=paper precision=auto agent.replay.capacity=1e6"
-    return steps_a_second("dqn", {"ours": words})
+    return steps_a_second("dqn", in_groups(words))
+
+
+def in_groups(words: str) -> dict[str, str]:
+    """An update a step, grouped as SBX's are."""
+    return {
+        f"ours, in groups of {group}": (
+            f"{words} agent.gradient_steps={group} agent.replay.steps_per_update={group}"
+        )
+        for group in SBX_GROUPS
+    }
 
 
 def policy_gradients() -> Figures:
@@ -127,19 +145,62 @@ def shared_cores() -> Figures:
         yield "two at once", fmean(pool.map(measure, [words] * 2))
 
 
+def busy_process() -> Figures:
+    """Seconds a compiled pixel update, beside a process that keeps one core busy."""
+    words = "update env=dmc:walker-walk env.obs=pixels"
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            yield "default threads", measure(words)
+            yield "one thread", measure(f"{words} threads=1")
+        finally:
+            busy.kill()
+
+
 def swingup_from_state() -> Figures:
-    """Seconds from the start of the command to an evaluation of 800, on one core."""
-    words = "env=dmc:cartpole-swingup threads=1 eval.every=5000"
-    with tempfile.TemporaryDirectory() as cache:
-        # Inductor keeps its precompiled headers under TMPDIR, wherever the rest of its cache is.
-        empty = dict.fromkeys(("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), cache)
-        yield "ours, seed 0, cold", ours_until(800, f"{words} seed=0", empty, one_core=True)
-        for name, options in {"warm": "", "eager": "compile=false"}.items():
-            seconds = [ours_until(800, f"{words} seed={s} {options}", empty, True) for s in SEEDS]
-            yield f"ours, {name}, mean", fmean(seconds)
-    quickest = max(SB3_TUNINGS, key=lambda tuning: peer("sb3", f"sac {tuning}"))
-    commands = [peer_command("sb3", f"swingup {seed} {quickest}") for seed in SEEDS]
-    yield "Stable-Baselines3, mean", fmean(until(800, each, ALLOCATOR, True) for each in commands)
+    """Mean seconds from the start of the command to an evaluation of 800.
+
+    An empty cache has every core, for the peer too. The other rows have one.
+    """
+    words = "env=dmc:cartpole-swingup eval.every=5000"
+    tuning = max(SB3_TUNINGS, key=lambda tuning: peer("sb3", f"sac {tuning}"))
+    seconds = defaultdict(list)
+    for seed in SEEDS:
+        ours, task = f"{words} seed={seed}", f"cartpole-swingup 4 {seed}"
+        with empty_cache() as variables:
+            seconds["ours, empty cache"].append(ours_until(800, ours, variables))
+            seconds["ours, warm cache"].append(ours_until(800, ours, variables, True))
+        seconds["ours, eager"].append(ours_until(800, f"{ours} compile=false", {}, True))
+        for group in SBX_GROUPS:
+            sbx = peer_command("sbx", f"learn {group} {task}")
+            with empty_cache() as variables:
+                for name, one_core in (("empty", False), ("warm", True)):
+                    taken = until(800, sbx, ALLOCATOR | variables, one_core)
+                    seconds[f"SBX in groups of {group}, {name} cache"].append(taken)
+        sb3 = peer_command("sb3", f"learn {task} {tuning}")
+        seconds["Stable-Baselines3"].append(until(800, sb3, ALLOCATOR, True))
+    return ((name, fmean(each)) for name, each in seconds.items())
+
+
+def to_sbx_score() -> Figures:
+    """Mean seconds on one core to the mean score that SBX's SAC has at 100k steps."""
+    group = max(SBX_GROUPS, key=lambda group: peer("sbx", f"sac {group}"))
+    for task, repeat in UNTUNED_TASKS.items():
+        commands = [peer_command("sbx", f"learn {group} {task} {repeat} {seed}") for seed in SEEDS]
+        curves = [list(evaluations(command, ALLOCATOR, True)) for command in commands]
+        yield f"{task}, score", (goal := fmean(curve[-1][1] for curve in curves))
+        # A seed of SBX's that never gets there counts as its whole run, which is in its favour.
+        theirs = [min(first_reaching(goal, curve), curve[-1][0]) for curve in curves]
+        yield f"{task}, SBX", fmean(theirs)
+        words = f"env=dmc:{task} eval.every=5000"
+        yield f"{task}, ours", fmean(ours_until(goal, f"{words} seed={s}", {}, True) for s in SEEDS)
+
+
+@contextmanager
+def empty_cache() -> Iterator[dict[str, str]]:
+    # Inductor keeps its precompiled headers under TMPDIR, wherever the rest of its cache is.
+    names = ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR", "JAX_COMPILATION_CACHE_DIR")
+    with tempfile.TemporaryDirectory() as folder:
+        yield dict.fromkeys(names, folder) | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 
 
 def swingup_from_pixels() -> Figures:
@@ -174,18 +235,19 @@ def measure(words: str) -> float:
 
 @cache
 def peer(name: str, words: str, tuned: bool = True) -> float:
-    return last_number(peer_command(name, words), ALLOCATOR if tuned else {})
+    pin = ONE_CORE if name == "sbx" else []  # JAX takes every core that it may
+    return last_number(pin + peer_command(name, words), ALLOCATOR if tuned else {})
 
 
 def peer_command(name: str, words: str) -> list[str]:
-    python = os.environ.get("PEERS_PYTHON", str(HERE.parents[1] / ".venv-peers/bin/python"))
+    python = HERE.parents[1] / f".venv-{'sheeprl' if name == 'sheeprl' else 'peers'}/bin/python"
     one_thread = ["OMP_NUM_THREADS=1"] if name == "sb3" else []
     return [
         "env",
         "--unset=GOMP_SPINCOUNT",  # ours costs a little on an idle machine
         "MUJOCO_GL=egl",
         *one_thread,
-        python,
+        str(python),
         str(HERE / f"peer_{name}.py"),
         *words.split(),
     ]
@@ -212,19 +274,34 @@ def ours_until(goal: float, words: str, variables: dict[str, str], one_core: boo
 
 
 def until(goal: float, command: list[str], variables: dict[str, str], one_core: bool) -> float:
-    """The seconds until it reports this return, where it is stopped; infinite if it never does."""
-    pin = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))] if one_core else []
-    start, reached, curve = perf_counter(), math.inf, []
+    """The seconds until it reports this return, where it is stopped."""
+    with closing(evaluations(command, variables, one_core)) as curve:
+        seconds = first_reaching(goal, curve)
+    print(f"    ({seconds:.0f} s)", flush=True)
+    return seconds
+
+
+def first_reaching(goal: float, curve: Iterable[tuple[float, float]]) -> float:
+    return next((seconds for seconds, score in curve if score >= goal), math.inf)
+
+
+def evaluations(
+    command: list[str], variables: dict[str, str], one_core: bool
+) -> Generator[tuple[float, float]]:
+    """The seconds since its start and the return, of each one that the command reports."""
+    start, lines = perf_counter(), []
     options: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(pin + command, env=os.environ | variables, **options) as process:
-        for line in process.stdout or ():
-            if found := re.search(r"Evaluation at step [\d,]+: return ([-\d.]+)", line):
-                curve.append(round(float(found[1])))
-                if float(found[1]) >= goal:
-                    reached = min(reached, perf_counter() - start)
-                    process.kill()
-    print(f"    ({reached:.0f} s; returns {curve})", flush=True)
-    return reached
+    pinned = ONE_CORE * one_core + command
+    with subprocess.Popen(pinned, env=os.environ | variables, **options) as process:
+        try:
+            for line in process.stdout or ():
+                lines.append(line)
+                if found := re.search(r"Evaluation at step [\d,]+: return ([-\d.]+)", line):
+                    yield perf_counter() - start, float(found[1])
+            if process.wait():  # or a peer that is broken would seem slow
+                sys.exit(f"{' '.join(command)} failed:\n{''.join(lines[-30:])}")
+        finally:
+            process.kill()
 
 
 ROWS = {
@@ -236,9 +313,11 @@ ROWS = {
     "policy-gradients": policy_gradients,
     "workers": workers,
     "shared-cores": shared_cores,
+    "busy-process": busy_process,
     "rendering": rendering,
     "replay": replay,
     "swingup-state": swingup_from_state,
+    "sbx-score": to_sbx_score,
     "swingup-pixels": swingup_from_pixels,
 }
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from helpers import make_agent, weights_of
+from torch.testing import assert_close
 
 import worldmodel
 from worldmodel.models.scaling import RewardScale, Standardiser
@@ -11,7 +12,7 @@ from worldmodel.models.scaling import RewardScale, Standardiser
 def test_a_huge_reward_pulls_on_its_prediction_no_harder_than_an_error_of_one():
     head = make_agent().model.reward
     features = torch.zeros(2, head.network[0].in_features)
-    assert head.error(features, torch.tensor([0.5, -1000])).tolist() == [0.125, 999.5]
+    assert head.error(features, torch.tensor([0.5, -1000])).tolist() == [0.125, 9.5]
 
 
 def test_one_huge_reward_barely_moves_the_scale_and_sparse_rewards_keep_theirs():
@@ -37,6 +38,15 @@ def test_a_wild_reading_is_left_out_of_the_statistics_but_a_rare_flag_is_not():
     standardiser.track(values)
     assert 0.5 < standardiser.variance[0].sqrt() < 0.7
     assert standardiser.mean[1] == 1 / 16
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_wild_reward_is_clipped_until_it_recurs(sign):
+    scale, wild = RewardScale(robust=True), torch.tensor([sign * 1000.0])
+    scale.track(torch.cat([wild, torch.full((9999,), sign * 0.5)]))
+    assert scale(wild).item() == pytest.approx(sign * 10)
+    scale.track(0.6 * wild)
+    assert_close(scale.invert(scale(wild)), wild)
 
 
 def test_a_rare_spike_stays_near_two_and_a_dense_reading_near_its_deviation():

@@ -99,12 +99,14 @@ class RewardScale(nn.Module):
     If `robust`, the scale is at most a few times a typical reward, so that one huge penalty does
     not make all others vanish. Typical is the squared mean root of the nonzero magnitudes.
     A prize that has been won twice is kept within the range that a critic learns quickly.
+    A reward that has no equal may be a glitch, so it is clipped to that range until it recurs.
     """
 
     largest: Tensor
     mean_root: Tensor
     count: Tensor
     best_two: Tensor
+    worst_two: Tensor
 
     def __init__(self, enabled: bool = True, robust: bool = False) -> None:
         super().__init__()
@@ -114,6 +116,7 @@ class RewardScale(nn.Module):
             self.register_buffer("mean_root", torch.zeros(()))
             self.register_buffer("count", torch.zeros((), dtype=torch.int64))
             self.register_buffer("best_two", torch.zeros(2))
+            self.register_buffer("worst_two", torch.zeros(2))
 
     def track(self, rewards: Tensor) -> None:
         if not self.enabled or any_frozen(self.buffers()):
@@ -124,15 +127,22 @@ class RewardScale(nn.Module):
             change = rewards.abs().sqrt().sum() - new * self.mean_root
             self.mean_root += change / self.count.clamp(min=1)
             self.best_two.copy_(torch.cat([self.best_two, rewards]).topk(2).values)
+            self.worst_two.copy_(torch.cat([self.worst_two, rewards]).topk(2, largest=False).values)
 
     def start_new_task(self) -> None:
         """Keep the scale only until the new task's first rewards arrive."""
         if self.robust and not any_frozen(self.buffers()):
             self.count.zero_()
             self.best_two.zero_()
+            self.worst_two.zero_()
 
     def forward(self, rewards: Tensor) -> Tensor:
-        return rewards / self._scale()
+        scale = self._scale()
+        if self.robust and self.enabled:
+            limit = _MAX_SCALED_PRIZE * scale
+            low, high = 2 * self.worst_two[1], 2 * self.best_two[1]
+            rewards = rewards.clamp(low.minimum(-limit), high.maximum(limit))
+        return rewards / scale
 
     def invert(self, scaled: Tensor) -> Tensor:
         return scaled * self._scale()
