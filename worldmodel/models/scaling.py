@@ -138,7 +138,7 @@ class RewardScale(nn.Module):
 
     def forward(self, rewards: Tensor) -> Tensor:
         scale = self._scale()
-        if self.robust and self.enabled:
+        if self.robust and self.enabled and not any_frozen(self.buffers()):
             limit = _MAX_SCALED_PRIZE * scale
             low, high = 2 * self.worst_two[1], 2 * self.best_two[1]
             rewards = rewards.clamp(low.minimum(-limit), high.maximum(limit))
