@@ -203,6 +203,7 @@ def test_the_fine_tuning_tutorial(tmp_path, monkeypatch, no_media):
     assert (model.env_step, head.env_step) == (200, 400)
     before, after = (loaded.agent.components.state_dict() for loaded in (model, head))
     same = {name for name in before if before[name].equal(after[name])}
+    same.remove("reward.scale.worst_two")  # zeros, as the task has no penalty
     assert same == {name for name in before if name.startswith(("encoder.", "rssm."))}
 
 

@@ -24,11 +24,11 @@ def test_one_huge_reward_barely_moves_the_scale_and_sparse_rewards_keep_theirs()
 
 
 def test_a_prize_sets_the_scale_only_once_it_has_been_won_twice():
-    scale, scaled = RewardScale(robust=True), []
+    scale, scales = RewardScale(robust=True), []
     for _ in range(2):
         scale.track(torch.tensor([100.0] + [-0.01] * 999))
-        scaled.append(scale(torch.tensor(100.0)).item())
-    assert scaled[0] > 1000 and scaled[1] == 10
+        scales.append(scale.invert(torch.tensor(1.0)).item())
+    assert scales[0] < 0.1 and scales[1] == 10
 
 
 def test_a_wild_reading_is_left_out_of_the_statistics_but_a_rare_flag_is_not():

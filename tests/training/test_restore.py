@@ -24,7 +24,7 @@ def restore(source, folder, *words):
     """The names of the tensors that the new run started from the source's."""
     worldmodel.train(*DEBUG, *words, f"init.checkpoint={source}", seed=5, logdir=folder)
     saved, start = weights_of(source), weights_of(folder / "checkpoints/0")
-    for name in ("count", "best_two"):  # the new task's rewards set the scale
+    for name in ("count", "best_two", "worst_two"):  # the new task's rewards set the scale
         start.pop(f"reward.scale.{name}", None)
     loaded = {name for name in start if name in saved and torch.equal(start[name], saved[name])}
     return loaded, set(start)
