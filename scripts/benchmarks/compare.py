@@ -245,7 +245,8 @@ def peer_command(name: str, words: str) -> list[str]:
     return [
         "env",
         "--unset=GOMP_SPINCOUNT",  # ours costs a little on an idle machine
-        "MUJOCO_GL=egl",
+        # These two draw nothing, and Triton crashes if it loads after Mesa.
+        f"MUJOCO_GL={'disable' if name in ('sb3', 'sbx') else 'egl'}",
         *one_thread,
         str(python),
         str(HERE / f"peer_{name}.py"),
