@@ -105,7 +105,7 @@ class FrameSettings(LayerStyle):
     normalise: bool = True
     """Whether observations and rewards are [scaled](architecture.md#scales) as they come"""
     robust_scales: bool = False
-    """Whether scaling follows typical rewards, not the largest, and skips wild readings"""
+    """Whether scaling follows typical rewards, not the largest, and tames wild values"""
 
 
 class PolicySettings(FrameSettings):

@@ -66,7 +66,7 @@ class WorldModelSettings(LayerStyle):
     normalise: bool = True
     """Whether observations and rewards are [scaled](architecture.md#scales) as they come"""
     robust_scales: bool = False
-    """Whether scaling follows typical rewards, not the largest, and skips wild readings"""
+    """Whether scaling follows typical rewards, not the largest, and tames wild values"""
 
     @model_validator(mode="after")
     def _weighs_only_known_terms(self) -> Self:
